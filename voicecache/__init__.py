@@ -1,0 +1,51 @@
+"""Response, speech and tool caches for voice agents, safe under barge-in and revocation."""
+
+from voicecache._authority import AllowAll, LeasedAuthority
+from voicecache._cache import VoiceCache
+from voicecache._context import Context
+from voicecache._conversation.agent import Agent
+from voicecache._conversation.conversation import Conversation
+from voicecache._conversation.tool import Tool
+from voicecache._conversation.turn import Part, Turn, TurnResult
+from voicecache._errors import (
+    InputError,
+    MissingExtraError,
+    ProviderError,
+    Refused,
+    StoreError,
+    VoiceCacheError,
+    WriteRejected,
+)
+from voicecache._events import Event
+from voicecache._outcomes import Lookup, Outcome, Sharing, Source, Verdict, WriteOutcome
+from voicecache._settings import Settings
+from voicecache.ports import AudioFormat
+
+__all__ = [
+    "Agent",
+    "AllowAll",
+    "AudioFormat",
+    "Context",
+    "Conversation",
+    "Event",
+    "InputError",
+    "LeasedAuthority",
+    "Lookup",
+    "MissingExtraError",
+    "Outcome",
+    "Part",
+    "ProviderError",
+    "Refused",
+    "Settings",
+    "Sharing",
+    "Source",
+    "StoreError",
+    "Tool",
+    "Turn",
+    "TurnResult",
+    "Verdict",
+    "VoiceCache",
+    "VoiceCacheError",
+    "WriteOutcome",
+    "WriteRejected",
+]

@@ -1,0 +1,3 @@
+from voicecache._cli import main
+
+main()

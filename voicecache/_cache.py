@@ -1,0 +1,131 @@
+"""The object that an application opens once: a store with the three caches on it."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from voicecache._caches.core import Core
+from voicecache._caches.erasure import selectors
+from voicecache._caches.responses import ResponseCache
+from voicecache._caches.speech import SpeechCache
+from voicecache._caches.tool_results import ToolCache
+from voicecache._context import Context
+from voicecache._errors import InputError, VoiceCacheError
+from voicecache._events import Event, Events
+from voicecache._gate import Gate
+from voicecache._settings import Settings
+from voicecache._stores import Opened, open_store
+from voicecache.ports import Authority, Store, Usage
+
+CLOSE_GRACE = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Open:
+    opened: Opened
+    core: Core
+    responses: ResponseCache
+    speech: SpeechCache
+    tools: ToolCache
+
+
+class VoiceCache:
+    """The response, speech and tool caches on one store. Open it with `async with`.
+
+    `store` is `memory://`, `sqlite:///FILE`, a Redis URL, or a `Store` of your own. `secret`
+    defaults to `VOICECACHE_SECRET`; without either, the embedded stores make their own. `clock`
+    gives Unix time. A cache belongs to the event loop that opened it.
+    """
+
+    def __init__(
+        self,
+        store: str | Store = "sqlite:///voicecache.db",
+        *,
+        secret: str | None = None,
+        settings: Settings | None = None,
+        on_event: Callable[[Event], None] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        if not isinstance(settings, Settings | None):
+            raise InputError(f"settings must be a Settings, not {type(settings).__name__}")
+        self.settings = settings or Settings()
+        self._store = store
+        self._secret = secret
+        self._events = Events(on_event)
+        self._clock = clock
+        self._state: _Open | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._state is not None:
+            raise VoiceCacheError("this cache is already open")
+        opened = await open_store(self._store, self._secret, self.settings, self._clock)
+        core = Core(opened, self.settings, self._clock, self._events)
+        self._state = _Open(opened, core, ResponseCache(core), SpeechCache(core), ToolCache(core))
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        state, self._state = self._open, None
+        try:
+            state.core.fills.abort()
+            await state.core.background.aclose(CLOSE_GRACE)
+        finally:
+            if state.opened.owned:
+                await state.opened.store.aclose()
+
+    @property
+    def responses(self) -> ResponseCache:
+        return self._open.responses
+
+    @property
+    def speech(self) -> SpeechCache:
+        return self._open.speech
+
+    @property
+    def tools(self) -> ToolCache:
+        return self._open.tools
+
+    def gate(
+        self, context: Context, authority: Authority, current: Callable[[], bool] = lambda: True
+    ) -> Gate:
+        """The live checks for one turn. `current` says whether the turn still has the floor."""
+        return Gate(context, authority, current, self._clock, self._events)
+
+    async def flush(self) -> None:
+        """Wait for the fills in flight and for the writes behind them."""
+        await self._core.background.drain()
+
+    async def purge(
+        self,
+        tenant: str,
+        *,
+        subject: str | None = None,
+        tool: str | None = None,
+        text: str | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Delete a tenant's entries, or those of one subject, tool or text, and count them.
+
+        Fills that are in flight will not be stored. Raises `StoreError` if the store fails.
+        """
+        core, count = self._core, 0
+        for selector in selectors(core.keys, tenant, subject, tool, text):
+            count += await core.vault.purge(selector, dry_run=dry_run)
+        if not dry_run:
+            core.fills.forget()
+            self._events.emit("purge", amount=count)
+        return count
+
+    async def stats(self) -> Mapping[str, Usage]:
+        """The entries and bytes in the store, by kind."""
+        return await self._open.opened.store.usage()
+
+    @property
+    def _core(self) -> Core:
+        return self._open.core
+
+    @property
+    def _open(self) -> _Open:
+        if self._state is None:
+            raise VoiceCacheError("this cache is not open: use `async with VoiceCache(...)`")
+        return self._state

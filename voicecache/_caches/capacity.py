@@ -1,0 +1,70 @@
+"""Bounds on the work that misses send to one provider."""
+
+import asyncio
+from collections import Counter, deque
+
+from voicecache._errors import Refused
+from voicecache._outcomes import Outcome
+from voicecache._settings import Settings
+
+
+class Capacity:
+    """A provider's slots. No tenant takes them all, and a free slot goes to who holds fewest."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._slots = settings.provider_concurrency
+        self._tenant_slots = max(1, int(self._slots * settings.tenant_share))
+        self._queue_length = settings.queue_length
+        self._tenant_queue = max(1, int(self._queue_length * settings.tenant_share))
+        self._timeout = settings.queue_timeout
+        self._held: Counter[str] = Counter()
+        self._queues: dict[str, deque[asyncio.Future[None]]] = {}
+        self._queued = 0
+        self._busy = 0
+
+    def try_acquire(self, tenant: str) -> bool:
+        if self._busy >= self._slots or self._held[tenant] >= self._tenant_slots:
+            return False
+        self._busy += 1
+        self._held[tenant] += 1
+        return True
+
+    async def wait(self, tenant: str) -> None:
+        """Queue for a slot after `try_acquire` failed, or raise `Refused`."""
+        waiting = len(self._queues.get(tenant, ()))
+        if self._queued >= self._queue_length or waiting >= self._tenant_queue:
+            raise Refused(Outcome.OVERLOADED, "queue_full")
+        granted = asyncio.get_running_loop().create_future()
+        self._queues.setdefault(tenant, deque()).append(granted)
+        self._queued += 1
+        try:
+            await asyncio.wait([granted], timeout=self._timeout)
+        except BaseException:
+            if granted.done():
+                self.release(tenant)
+            raise
+        finally:
+            if not granted.done():
+                self._dequeue(tenant, granted)
+        if not granted.done():
+            raise Refused(Outcome.OVERLOADED, "queue_timeout")
+
+    def release(self, tenant: str) -> None:
+        self._busy -= 1
+        self._held[tenant] -= 1
+        if not self._held[tenant]:
+            del self._held[tenant]
+        if self._queues:
+            neediest = min(self._queues, key=self._held.__getitem__)
+            if self.try_acquire(neediest):
+                granted = self._queues[neediest][0]
+                self._dequeue(neediest, granted)
+                granted.set_result(None)
+
+    def _dequeue(self, tenant: str, granted: asyncio.Future[None]) -> None:
+        # Taken out and put back last, so that tenants that tie take turns.
+        queue = self._queues.pop(tenant)
+        queue.remove(granted)
+        self._queued -= 1
+        if queue:
+            self._queues[tenant] = queue

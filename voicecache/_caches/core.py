@@ -1,0 +1,92 @@
+"""What the three caches have in common: keys, the vault, fills, and the gated lookup."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from voicecache._caches.background import Background
+from voicecache._caches.fills import Admission, Fills
+from voicecache._caches.vault import Codec, Found, Vault
+from voicecache._context import Context
+from voicecache._errors import InputError
+from voicecache._events import Events
+from voicecache._keys import Keys
+from voicecache._outcomes import Lookup, Sharing
+from voicecache._settings import Settings
+from voicecache._stores import Opened
+from voicecache.ports import Key
+
+
+def checked_sharing(sharing: object) -> Sharing:
+    if not isinstance(sharing, str) or sharing not in tuple(Sharing):
+        raise InputError("sharing must be 'none', 'subject' or 'tenant'")
+    return Sharing(sharing)
+
+
+class Core:
+    def __init__(
+        self, opened: Opened, settings: Settings, clock: Callable[[], float], events: Events
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.events = events
+        self.keys = Keys(opened.secret)
+        self.background = Background()
+        self.vault = Vault(opened, settings, clock, events, self.background)
+        self.fills = Fills(settings, events, self.background)
+        self._monotonic = asyncio.get_running_loop().time
+
+    @property
+    def sharing_allowed(self) -> bool:
+        """Whether anything may pass between subjects right now."""
+        return self.settings.sharing
+
+    def effective(self, sharing: Sharing) -> Sharing:
+        sharing = checked_sharing(sharing)
+        narrowed = sharing is Sharing.TENANT and not self.sharing_allowed
+        return Sharing.SUBJECT if narrowed else sharing
+
+    async def lookup(
+        self,
+        context: Context,
+        keys: Sequence[Key],
+        codec: Codec[Any],
+        gate: Admission | None,
+        action: str = "speak",
+    ) -> tuple[Key, Found[Any]]:
+        """The first hit among `keys`, or the most telling miss. Gated before and after the wait."""
+        if gate is not None:
+            await gate.admit(action)
+        for key in keys:
+            if found := self.vault.peek(key):
+                self._report(context, key, found, 0.0)
+                return key, found
+        started = self._monotonic()
+        key, found = await self._read(keys, codec)
+        seconds = self._monotonic() - started
+        self._report(context, key, found, seconds)
+        if gate is not None:
+            gate.spend("lookup", seconds)
+            await gate.admit(action)
+        return key, found
+
+    async def _read(self, keys: Sequence[Key], codec: Codec[Any]) -> tuple[Key, Found[Any]]:
+        for key in keys:
+            if found := await self.vault.revive(key):
+                return key, found
+        results = list(zip(keys, await self.vault.read(keys, [codec] * len(keys)), strict=True))
+        for key, found in results:
+            # A fill may have committed while the store's answer was on its way.
+            if hit := (found if found.entry else self.vault.peek(key)):
+                return key, hit
+        return next((it for it in results if it[1].outcome is not Lookup.MISSING), results[-1])
+
+    def _report(self, context: Context, key: Key, found: Found[Any], seconds: float) -> None:
+        self.events.emit(
+            "lookup",
+            kind=key.kind,
+            outcome=found.outcome,
+            seconds=seconds,
+            entry=key.digest[:12],
+            revision=context.policy_revision,
+        )

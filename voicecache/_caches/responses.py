@@ -1,0 +1,185 @@
+"""The response cache. An entry is one complete model step: its text and its proposals to read."""
+
+import json
+import math
+import uuid
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+
+from voicecache._caches.core import Core
+from voicecache._caches.fills import Admission, Job, Reader
+from voicecache._caches.vault import Codec, Found
+from voicecache._context import Context, checked_context, checked_name, checked_names
+from voicecache._errors import ProviderError
+from voicecache._events import Events
+from voicecache._keys import encode
+from voicecache._outcomes import Lookup, Sharing, Source
+from voicecache._speech.text import MAX_TEXT, checked_text
+from voicecache.ports import Done, Key, ToolCall
+
+MAX_STEP = 4 * MAX_TEXT
+
+Produce = Callable[[], AsyncIterator[str | ToolCall | Done]]
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """The caller's words, given apart from the rest of the request.
+
+    Naming a `dialogue_state` declares that, in that state, an answer to a question that means the
+    same is acceptable. It has an effect only where the semantic tier is configured.
+    """
+
+    text: str = field(repr=False)
+    dialogue_state: str | None = None
+
+    def __post_init__(self) -> None:
+        checked_text(self.text)
+        if self.dialogue_state is not None:
+            checked_name("dialogue_state", self.dialogue_state)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Reply:
+    """A step as it is stored. Call ids are left out."""
+
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    tokens: int = 0
+
+    def to_bytes(self) -> bytes:
+        calls = [(call.name, call.arguments) for call in self.calls]
+        return encode({"text": self.text, "calls": calls, "tokens": self.tokens})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Reply":
+        fields = json.loads(data)
+        calls = tuple(ToolCall(name=name, arguments=given) for name, given in fields["calls"])
+        return cls(fields["text"], calls, fields["tokens"])
+
+
+REPLY = Codec(Reply.to_bytes, Reply.from_bytes)
+
+
+class Step:
+    """One model step. Iterate over it once, for text and `ToolCall`s. It permits nothing."""
+
+    def __init__(
+        self,
+        origin: Reply | Reader[str | ToolCall],
+        source: Source,
+        lookup: Lookup | None,
+        expires: float,
+        events: Events,
+    ) -> None:
+        self._origin = origin
+        self._events = events
+        self.source = source
+        #: What the store said, or None if it was not asked.
+        self.lookup = lookup
+        #: Unix time from which the step must not be spoken.
+        self.expires = expires
+        #: Known at the end: the model was cut off, so its proposals must not be acted on.
+        self.truncated = False
+
+    async def __aiter__(self) -> AsyncIterator[str | ToolCall]:
+        origin = self._origin
+        if isinstance(origin, Reply):
+            if origin.text:
+                yield origin.text
+            for call in origin.calls:
+                yield _renamed(call)
+            tokens = origin.tokens
+        else:
+            while (item := await origin.next()) is not None:
+                if isinstance(item, ToolCall) and (self.source is Source.JOINED or not item.id):
+                    item = _renamed(item)
+                yield item
+            done = origin.fill.done or Done()
+            self.truncated, tokens = done.truncated, done.tokens
+        self._events.emit("use", kind="response", outcome=self.source, amount=tokens)
+
+
+class ResponseCache:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    @asynccontextmanager
+    async def step(
+        self,
+        context: Context,
+        produce: Produce,
+        *,
+        revision: str,
+        request: object,
+        question: Question | None = None,
+        reads: Collection[str] = (),
+        offers_writes: bool = False,
+        sharing: Sharing = Sharing.SUBJECT,
+        gate: Admission | None = None,
+        per_call: bool = False,
+    ) -> AsyncIterator[Step]:
+        """A stored step, or the one that `produce` streams.
+
+        `request` is plain JSON holding everything that the model will see, apart from `question`
+        if that is given. A step is stored only if each tool that it proposes is named in `reads`.
+        One that `offers_writes` is not shared in flight, and neither is one whose provider is
+        `per_call`, which also keeps the caller's context variables.
+        """
+        core = self._core
+        checked_context(context)
+        checked_name("revision", revision)
+        readable = frozenset(checked_names("reads", reads))
+        sharing = core.effective(sharing)
+        key: Key | None = None
+        found: Found[Reply] | None = None
+        if sharing is not Sharing.NONE:
+            asked = question.text if question else None
+            key = core.keys.response(
+                context, sharing, revision=revision, request=request, question=asked
+            )
+            _, found = await core.lookup(context, [key], REPLY, gate)
+            if entry := found.entry:
+                yield Step(entry.value, Source.HIT, found.outcome, entry.expires, core.events)
+                return
+        fence = found.fence if found else None
+
+        async def commit(items: list[str | ToolCall], done: Done) -> None:
+            text = "".join(item for item in items if isinstance(item, str))
+            calls = tuple(replace(item, id="") for item in items if isinstance(item, ToolCall))
+            if key and (text.strip() or calls) and all(call.name in readable for call in calls):
+                entry = core.vault.entry(
+                    key, Reply(text, calls, done.tokens), core.settings.response_ttl
+                )
+                await core.vault.put(key, REPLY, entry, fence)
+
+        job: Job[str | ToolCall] = Job(
+            kind="response",
+            tenant=context.tenant,
+            provider=revision,
+            produce=produce,
+            commit=commit,
+            size=_size,
+            max_size=MAX_STEP,
+            identity=(key, fence) if key and not offers_writes else None,
+            per_call=per_call,
+        )
+        reader = core.fills.open(job, gate)
+        try:
+            lookup = found.outcome if found else None
+            yield Step(reader, reader.source, lookup, math.inf, core.events)
+        finally:
+            reader.close()
+
+
+def _renamed(call: ToolCall) -> ToolCall:
+    return replace(call, id=f"call_{uuid.uuid4().hex[:24]}")
+
+
+def _size(item: object) -> int:
+    if isinstance(item, str):
+        return len(item) or 1
+    if isinstance(item, ToolCall):
+        return len(item.name) + len(item.arguments) + 1
+    raise ProviderError(f"a responder yields str, ToolCall and Done, not {type(item).__name__}")

@@ -1,0 +1,138 @@
+"""The speech cache. An entry is one complete piece of speech, ready to play."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable
+from typing import Self
+
+from voicecache._caches.audience import Audience
+from voicecache._caches.core import Core, checked_sharing
+from voicecache._caches.fills import Admission
+from voicecache._caches.pieces import Piece
+from voicecache._caches.planner import Planner
+from voicecache._context import Context, checked_context, checked_name
+from voicecache._errors import InputError, ProviderError
+from voicecache._outcomes import Sharing
+from voicecache._speech.text import checked_text
+from voicecache.ports import AudioFormat, Synthesizer
+
+
+class Utterance:
+    """The pieces of a text, in order. Use it in `async with`, and read each piece in turn.
+
+    A few pieces are prepared ahead. If one fails, the error comes in its place: none is skipped.
+    """
+
+    def __init__(self, plan: AsyncGenerator[Piece], look_ahead: int) -> None:
+        self._plan = plan
+        self._look_ahead = look_ahead
+        self._current: Piece | None = None
+        self._ahead: deque[Piece] = deque()
+        self._end: BaseException | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._arrived: asyncio.Future[None] | None = None
+        self._start: asyncio.Handle | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._end = StopAsyncIteration()
+        if self._start is not None:
+            self._start.cancel()
+        for piece in (self._current, *self._ahead):
+            if piece is not None:
+                piece._release()
+        self._ahead.clear()
+        if self._task is not None:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        await self._plan.aclose()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Piece:
+        if self._current is not None:
+            self._current._release()
+        loop = asyncio.get_running_loop()
+        while not self._ahead and self._task is not None:
+            self._arrived = loop.create_future()
+            await self._arrived
+        if self._start is not None:
+            self._start.cancel()
+        if self._ahead:
+            self._current = self._ahead.popleft()
+        elif self._end is not None:
+            raise self._end
+        else:
+            # With nothing prepared, plan in this task: a hit then needs no trip round the loop.
+            self._current = await anext(self._plan)
+        self._start = loop.call_soon(self._start_preparing)
+        return self._current
+
+    def _start_preparing(self) -> None:
+        if self._task is None and self._end is None:
+            self._task = asyncio.create_task(self._prepare())
+
+    async def _prepare(self) -> None:
+        try:
+            while len(self._ahead) < self._look_ahead and self._end is None:
+                piece = await anext(self._plan)
+                if self._end is not None:  # closed, and the text's source ignored its cancellation
+                    piece._release()
+                    return
+                self._ahead.append(piece)
+                self._announce()
+        except Exception as error:
+            self._end = error
+        except asyncio.CancelledError:
+            self._end = self._end or ProviderError("the source of the text was cancelled")
+            raise
+        finally:
+            self._task = None
+            self._announce()
+
+    def _announce(self) -> None:
+        if self._arrived is not None and not self._arrived.done():
+            self._arrived.set_result(None)
+
+
+class SpeechCache:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._audience = Audience(core)
+
+    def speak(
+        self,
+        context: Context,
+        synthesizer: Synthesizer,
+        text: str | AsyncIterable[str],
+        *,
+        format: AudioFormat,
+        sharing: Sharing = Sharing.SUBJECT,
+        gate: Admission | None = None,
+        per_call: bool = False,
+    ) -> Utterance:
+        """Audio for a text, whole or still streaming, from the cache where it can be.
+
+        `gate` is checked around each lookup and before each synthesis. Checking it again before
+        each frame is up to you. `per_call` says that the synthesizer belongs to this call: it
+        keeps the caller's context variables and nobody joins its requests.
+        """
+        if not isinstance(text, AsyncIterable):
+            checked_text(text)
+        if not isinstance(format, AudioFormat):
+            raise InputError(f"format must be an AudioFormat, not {type(format).__name__}")
+        planner = Planner(
+            core=self._core,
+            audience=self._audience,
+            context=checked_context(context),
+            synthesizer=synthesizer,
+            revision=checked_name("the synthesizer's revision", synthesizer.revision),
+            format=format,
+            sharing=checked_sharing(sharing),
+            gate=gate,
+            per_call=per_call,
+        )
+        return Utterance(planner.pieces(text), self._core.settings.look_ahead)

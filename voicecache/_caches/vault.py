@@ -1,0 +1,230 @@
+"""Typed, sealed entries on a store, with the hot ones held ready in memory.
+
+A copy in memory is served only while the store has lately confirmed the fence that it was read
+under. A purge in another process changes that fence, so it takes effect here within the bound
+whether or not the store can be reached.
+"""
+
+import asyncio
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from voicecache._caches.background import Background, Shared
+from voicecache._caches.envelope import Envelope
+from voicecache._events import Events
+from voicecache._outcomes import Lookup
+from voicecache._settings import Settings
+from voicecache._stores import Opened
+from voicecache._stores.guarded import GuardedStore
+from voicecache._stores.lru import SegmentedLru
+from voicecache.ports import Key, Selector
+
+V = TypeVar("V")
+
+#: The last tenth of an entry's life, up to a minute, is kept for playing it: a value handed out
+#: any later could expire at the gate, where the caller would hear the cut.
+HEADROOM = 0.1
+MAX_HEADROOM = 60.0
+JITTER = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Codec(Generic[V]):
+    encode: Callable[[V], bytes]
+    decode: Callable[[bytes], V]
+    #: Copies may be held in memory. Wrong for a value that is overwritten under the same key.
+    keep: bool = True
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Entry(Generic[V]):
+    """A value with its age, in Unix seconds. It holds no permission and can do nothing."""
+
+    value: V
+    created: float
+    expires: float
+
+    def usable(self, now: float) -> bool:
+        return now < self.expires - min((self.expires - self.created) * HEADROOM, MAX_HEADROOM)
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True, repr=False)
+class Fence:
+    """A store's purge fence as this process knows it. Equal fences are one object."""
+
+    token: bytes
+    #: When the latest read that saw it was sent.
+    confirmed: float
+    void: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Found(Generic[V]):
+    """What a key held. Without a fence, nothing may be stored in its place."""
+
+    outcome: Lookup
+    entry: Entry[V] | None = None
+    fence: Fence | None = None
+
+
+UNAVAILABLE: Found[Any] = Found(Lookup.UNAVAILABLE)
+
+
+class Vault:
+    def __init__(
+        self,
+        opened: Opened,
+        settings: Settings,
+        clock: Callable[[], float],
+        events: Events,
+        background: Background,
+    ) -> None:
+        self.store = GuardedStore(opened.store, settings.lookup_timeout or opened.lookup_timeout)
+        self._unguarded = opened.store
+        self._envelope = Envelope(opened.secret)
+        self._bound = math.inf if opened.exclusive else settings.purge_bound
+        self._clock = clock
+        self._monotonic = asyncio.get_running_loop().time
+        self._events = events
+        self._ready: SegmentedLru[Key, Found[Any]] = SegmentedLru(settings.memory_bytes)
+        self._fences: weakref.WeakValueDictionary[tuple[str, bytes], Fence]
+        self._fences = weakref.WeakValueDictionary()
+        self._reads: Shared[tuple[Key, ...], list[Found[Any]]] = Shared(background)
+        self._touches: Shared[Fence, bool] = Shared(background)
+        #: Counts this process's purges, to spot one that overtook a read.
+        self.purges = 0
+
+    def entry(self, key: Key, value: V, ttl: float, created: float | None = None) -> Entry[V]:
+        """A new entry. Its life is up to a tenth short, so that a batch does not expire at once."""
+        created = self._clock() if created is None else created
+        return Entry(value, created, created + ttl * (1 - JITTER * int(key.digest[:2], 16) / 255))
+
+    def peek(self, key: Key) -> Found[Any] | None:
+        """A hit that needs no wait."""
+        found = self._held(key)
+        if found is None or found.fence is None:
+            return None
+        fence = found.fence
+        age = self._monotonic() - fence.confirmed
+        if age >= self._bound:
+            return None
+        if age >= self._bound / 2:
+            self._touches.start(fence, lambda: self._confirm(key, fence))
+        return found
+
+    async def read(self, keys: Sequence[Key], codecs: Sequence[Codec[Any]]) -> list[Found[Any]]:
+        """What the store holds under keys that share a tenant and a topic. Never raises."""
+        purges = self.purges
+        found = await self._reads.run(tuple(keys), lambda: self.read_alone(keys, codecs))
+        return found if purges == self.purges else [UNAVAILABLE] * len(keys)
+
+    async def read_alone(
+        self, keys: Sequence[Key], codecs: Sequence[Codec[Any]]
+    ) -> list[Found[Any]]:
+        """Like `read`, but never answered by a round trip that began earlier."""
+        purges, sent = self.purges, self._monotonic()
+        answer = await self.store.get(keys)
+        if answer is None or purges != self.purges:
+            return [UNAVAILABLE] * len(keys)
+        fence = self._fence(keys[0], answer[1], sent)
+        return [self._open(*each, fence) for each in zip(keys, codecs, answer[0], strict=True)]
+
+    async def revive(self, key: Key) -> Found[Any] | None:
+        """A copy in memory whose fence needed confirming, which is cheaper than reading it."""
+        found = self._held(key)
+        if found is None or (fence := found.fence) is None:
+            return None
+        if not await self._touches.run(fence, lambda: self._confirm(key, fence)):
+            return UNAVAILABLE
+        return self.peek(key)
+
+    async def put(self, key: Key, codec: Codec[V], entry: Entry[V], fence: Fence | None) -> bool:
+        """Store unless a purge came since the read that gave `fence`. Never raises."""
+        if fence is None or fence.void:
+            return False
+        body = codec.encode(entry.value)
+        stored = await self._put(key, body, entry, fence.token)
+        if stored and codec.keep and not fence.void:
+            self._ready.put(key, Found(Lookup.HIT, entry, fence), len(body))
+        return stored
+
+    async def overwrite(self, key: Key, codec: Codec[V], entry: Entry[V]) -> bool:
+        """Store whatever the fence says: for a marker that must land, never for content."""
+        return await self._put(key, codec.encode(entry.value), entry, None)
+
+    async def purge(self, selector: Selector, *, dry_run: bool) -> int:
+        if dry_run:
+            return await self._unguarded.purge(selector, dry_run=True)
+        self._forget(selector.tenant)
+        try:
+            return await self._unguarded.purge(selector)
+        finally:
+            # Again, for whatever was read while the store was at it.
+            self._forget(selector.tenant)
+
+    def _forget(self, tenant: str) -> None:
+        self.purges += 1
+        self._reads.forget()
+        for name, fence in list(self._fences.items()):
+            if name[0] == tenant:
+                fence.void = True
+                del self._fences[name]
+        for key, _ in self._ready.items():
+            if key.tenant == tenant:
+                self._ready.discard(key)
+
+    def _held(self, key: Key) -> Found[Any] | None:
+        found = self._ready.get(key)
+        if found is None or found.entry is None or found.fence is None:
+            return None
+        if found.fence.void or not found.entry.usable(self._clock()):
+            self._ready.discard(key)
+            return None
+        return found
+
+    async def _confirm(self, key: Key, fence: Fence) -> bool:
+        sent = self._monotonic()
+        token = await self.store.touch(key)
+        if token == fence.token:
+            fence.confirmed = max(fence.confirmed, sent)
+        elif token is not None:
+            fence.void = True
+        return token is not None
+
+    def _fence(self, key: Key, token: bytes, sent: float) -> Fence:
+        fence = self._fences.get((key.tenant, token))
+        if fence is None or fence.void:
+            fence = self._fences[key.tenant, token] = Fence(token, sent)
+        fence.confirmed = max(fence.confirmed, sent)
+        return fence
+
+    def _open(self, key: Key, codec: Codec[V], sealed: bytes | None, fence: Fence) -> Found[V]:
+        opened = Lookup.MISSING if sealed is None else self._envelope.open(key, sealed)
+        if isinstance(opened, Lookup):
+            return Found(opened, None, fence)
+        body, created, expires = opened
+        try:
+            entry = Entry(codec.decode(body), created, expires)
+        except Exception:
+            return Found(Lookup.CORRUPT, None, fence)
+        if not entry.usable(self._clock()):
+            return Found(Lookup.EXPIRED, None, fence)
+        found = Found(Lookup.HIT, entry, fence)
+        if codec.keep:
+            self._ready.put(key, found, len(body))
+        return found
+
+    async def _put(self, key: Key, body: bytes, entry: Entry[Any], token: bytes | None) -> bool:
+        ttl = entry.expires - self._clock()
+        if ttl <= 0:
+            return False
+        sealed = self._envelope.seal(key, body, entry.created, entry.expires)
+        stored = await self.store.put(key, sealed, ttl, token)
+        outcome = "unavailable" if stored is None else "stored" if stored else "refused"
+        self._events.emit(
+            "store", kind=key.kind, outcome=outcome, entry=key.digest[:12], amount=len(sealed)
+        )
+        return bool(stored)

@@ -1,0 +1,1 @@
+"""The conversation controller: the only part that speaks or acts."""

@@ -1,0 +1,67 @@
+"""An agent: providers, tools and an authority, ready to take any number of calls."""
+
+from collections.abc import Iterable
+
+from voicecache._cache import VoiceCache
+from voicecache._context import Context, checked_name
+from voicecache._conversation.conversation import Cast, Conversation
+from voicecache._conversation.tool import Reading, Tool, Writing
+from voicecache._errors import InputError
+from voicecache._speech.text import checked_text
+from voicecache.ports import Authority, Responder, Sink, Synthesizer
+
+
+class Agent:
+    """`instructions` is the system message. Without a `responder`, the agent can only `say`."""
+
+    def __init__(
+        self,
+        cache: VoiceCache,
+        *,
+        synthesizer: Synthesizer,
+        authority: Authority,
+        responder: Responder | None = None,
+        instructions: str = "",
+        tools: Iterable[Tool] = (),
+    ) -> None:
+        _require("cache", cache, "gate")
+        _require("synthesizer", synthesizer, "revision", "word_times", "synthesize")
+        _require("authority", authority, "check", "refresh", "watch")
+        checked_name("the synthesizer's revision", synthesizer.revision)
+        if responder is not None:
+            _require("responder", responder, "revision", "respond")
+            checked_name("the responder's revision", responder.revision)
+        self._cast = Cast(
+            cache=cache,
+            synthesizer=synthesizer,
+            authority=authority,
+            responder=responder,
+            instructions="" if instructions == "" else checked_text(instructions),
+            tools=_checked_tools(tools),
+        )
+
+    def conversation(self, context: Context, sink: Sink) -> Conversation:
+        """A call, to be used in `async with`."""
+        _require("sink", sink, "format", "writable", "attach", "submit", "clear", "wait_writable")
+        return Conversation(self._cast, context, sink)
+
+
+def _require(role: str, given: object, *members: str) -> None:
+    if missing := [member for member in members if not hasattr(given, member)]:
+        raise InputError(f"the {role} ({type(given).__name__}) lacks {', '.join(missing)}")
+
+
+def _checked_tools(given: Iterable[Tool]) -> tuple[Tool, ...]:
+    tools = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else None
+    if tools is None or not all(isinstance(tool, Tool) for tool in tools):
+        raise InputError("tools must be a list of what Tool.read and Tool.write return")
+    names = [tool.name for tool in tools]
+    reads = {tool.name for tool in tools if isinstance(tool._effect, Reading)}
+    for tool in tools:
+        if names.count(tool.name) > 1:
+            raise InputError(f"two tools are named {tool.name}")
+        # A misspelt name would leave a stale result in the cache, and nobody would notice.
+        for name in tool._effect.invalidates if isinstance(tool._effect, Writing) else ():
+            if name not in reads:
+                raise InputError(f"{tool.name} invalidates {name}, which is not a read tool here")
+    return tools

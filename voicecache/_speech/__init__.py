@@ -1,0 +1,1 @@
+"""Text and audio, without I/O: segmenting, formats, word times and joins."""

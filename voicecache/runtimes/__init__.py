@@ -1,0 +1,1 @@
+"""Adapters for voice runtimes. Each submodule needs the extra of the same name."""

@@ -1,0 +1,134 @@
+"""A fake for each port. The fake voice writes its words into the audio, so tests can read it."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from itertools import groupby
+
+from voicecache.ports import (
+    Audio,
+    AudioFormat,
+    Done,
+    ModelRequest,
+    Receipts,
+    SpeechRequest,
+    ToolCall,
+    Word,
+)
+
+WORD_SECONDS = 0.1
+
+
+def heard_words(frames: Iterable[bytes]) -> str:
+    """The words in a `FakeSynthesizer`'s frames, even those of which only a part is there."""
+    labels = (label for frame in frames for label in re.findall(rb"\x02(\d+ [^\x03]*)\x03", frame))
+    return " ".join(label.split(b" ", 1)[1].decode() for label, _ in groupby(labels))
+
+
+class FakeSynthesizer:
+    """Says each word for 100 ms, after `delay` seconds, with `gap` seconds between words."""
+
+    def __init__(
+        self, *, revision: str = "1", word_times: bool = True, delay: float = 0.2, gap: float = 0.0
+    ) -> None:
+        self.revision = revision
+        self.word_times = word_times
+        self.delay = delay
+        self.gap = gap
+        self.requests: list[SpeechRequest] = []
+        self._words = 0
+
+    async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
+        self.requests.append(request)
+        await asyncio.sleep(self.delay)
+        size = request.format.rate // 50 * request.format.sample_bytes
+        for place, word in enumerate(request.text.split()):
+            if place and self.gap:
+                await asyncio.sleep(self.gap)
+            self._words += 1
+            label = f"\x02{self._words} {word[:32]}\x03".encode()
+            if self.word_times:
+                yield Word(word, place * WORD_SECONDS, (place + 1) * WORD_SECONDS)
+            yield Audio(label.ljust(size, b"\x20") * 5, request.format)
+        yield Done()
+
+
+class FakeResponder:
+    """Streams what `script` returns for a request, word by word, after `delay` seconds."""
+
+    def __init__(
+        self,
+        script: Callable[[ModelRequest], str | Sequence[str | ToolCall]],
+        *,
+        revision: str = "1",
+        delay: float = 0.3,
+        gap: float = 0.0,
+    ) -> None:
+        self.script = script
+        self.revision = revision
+        self.delay = delay
+        self.gap = gap
+        self.requests: list[ModelRequest] = []
+
+    async def respond(self, request: ModelRequest) -> AsyncIterator[str | ToolCall | Done]:
+        self.requests.append(request)
+        await asyncio.sleep(self.delay)
+        reply = self.script(request)
+        for item in [reply] if isinstance(reply, str) else reply:
+            for token in re.findall(r"\s*\S+|\s+", item) if isinstance(item, str) else [item]:
+                yield token
+                if self.gap:
+                    await asyncio.sleep(self.gap)
+        yield Done()
+
+
+class FakeSink:
+    """An endpoint that plays in the loop's time, and acknowledges `ack_delay` seconds later."""
+
+    writable = True
+
+    def __init__(self, format: AudioFormat | None = None, *, ack_delay: float = 0.0) -> None:
+        self.format = format or AudioFormat(8000)
+        self.ack_delay = ack_delay
+        self.submitted: list[bytes] = []
+        self.played: list[bytes] = []
+        self.clears: list[int] = []
+        self._buffer: deque[tuple[int, bytes]] = deque()
+        self._playing: asyncio.TimerHandle | None = None
+
+    @property
+    def heard(self) -> str:
+        return heard_words(self.played)
+
+    def attach(self, receipts: Receipts) -> None:
+        self._receipts = receipts
+
+    def submit(self, frame: int, audio: bytes) -> None:
+        self.submitted.append(audio)
+        self._buffer.append((frame, audio))
+        if self._playing is None:
+            self._play()
+
+    def clear(self, clear: int) -> None:
+        self.clears.append(clear)
+        self._buffer.clear()
+        if self._playing is not None:
+            self._playing.cancel()
+            self._playing = None
+        asyncio.get_running_loop().call_later(self.ack_delay, self._receipts.cleared, clear)
+
+    async def wait_writable(self) -> None:
+        """There is always room."""
+
+    def _play(self) -> None:
+        seconds = len(self._buffer[0][1]) / self.format.bytes_per_second
+        self._playing = asyncio.get_running_loop().call_later(seconds, self._finish)
+
+    def _finish(self) -> None:
+        frame, audio = self._buffer.popleft()
+        self.played.append(audio)
+        self._playing = None
+        asyncio.get_running_loop().call_later(self.ack_delay, self._receipts.played, frame)
+        if self._buffer:
+            self._play()
