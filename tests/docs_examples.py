@@ -1,0 +1,24 @@
+"""Runs the Python examples of the manual."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page):
+    """The Python blocks of a page, given by its path from the project's root."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+async def run_block(code, **names):
+    """Run a block, which may await at its top level. Gives the names that it ends with."""
+    compiled = compile(code, "<example>", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    names.setdefault("__name__", "example")
+    result = eval(compiled, names)
+    if inspect.iscoroutine(result):
+        await result
+    return names

@@ -1,0 +1,1 @@
+"""The scripted shop that `voicecache demo` and the gateway's page both use."""
