@@ -22,7 +22,7 @@ WORD_SECONDS = 0.1
 
 def heard_words(frames: Iterable[bytes]) -> str:
     """The words in a `FakeSynthesizer`'s frames, even those of which only a part is there."""
-    labels = (label for frame in frames for label in re.findall(rb"\x02(\d+ [^\x03]*)\x03", frame))
+    labels = re.findall(rb"\x02(\d+ [^\x02\x03]*)\x03", b"".join(frames))
     return " ".join(label.split(b" ", 1)[1].decode() for label, _ in groupby(labels))
 
 
