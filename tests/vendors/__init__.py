@@ -1,0 +1,15 @@
+"""Loopback emulators of Cartesia, ElevenLabs and OpenAI, for the runtimes' real clients.
+
+    async with Vendors() as vendors:
+        ...  # point a client at vendors.url, vendors.ws_url, or vendors.url + "/v1"
+        assert vendors.heard(pcm, 8000) == words("Hello there.")
+        assert vendors.spoken == ["Hello there."]
+
+They follow what the Pipecat and LiveKit clients send and parse. They are not the vendors.
+"""
+
+from tests.vendors.chat import Call, Truncated
+from tests.vendors.server import Vendors
+from tests.vendors.tones import words
+
+__all__ = ["Call", "Truncated", "Vendors", "words"]

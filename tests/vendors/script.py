@@ -1,0 +1,113 @@
+"""What the emulators share: the request log, the voice, and the faults that a test has planned."""
+
+import asyncio
+import io
+from dataclasses import dataclass, field
+
+import numpy as np
+import soundfile
+
+from tests.vendors.tones import Tones, words
+
+
+class Fault(Exception):
+    """A planned failure has come up. `how` is "error" or "drop"."""
+
+    def __init__(self, how):
+        self.how = how
+
+
+@dataclass
+class Speech:
+    """One text that a vendor began to render. `body` is the message that carried it."""
+
+    route: str
+    text: str
+    voice: str
+    rate: int
+    body: dict
+    context: str = ""
+
+
+@dataclass
+class Hold:
+    """A pause before a word. Await `reached.wait()`, and call `release()` to go on."""
+
+    reached: asyncio.Event = field(default_factory=asyncio.Event)
+    released: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def release(self):
+        self.released.set()
+
+
+class Script:
+    def __init__(self):
+        self.speech = []  # a Speech for each text rendered
+        self.chats = []  # the body of each chat request
+        self.cancelled = []  # the ids of the Cartesia contexts that a client cancelled
+        self.delay = 0.0  # seconds before the first word of each text
+        self.word_delay = 0.0  # seconds before each word
+        self.word_seconds = 0.1  # the length of each word's audio, 0.08 at least
+        self.reply = lambda body: "Hello there."  # see tests.vendors.chat
+        self._tones = Tones()
+        self._holds = {}
+        self._faults = {}
+
+    @property
+    def spoken(self):
+        """Every text that was paid for, in order."""
+        return [speech.text for speech in self.speech]
+
+    def heard(self, pcm, rate):
+        """The words in 16-bit audio, to compare with `words(text)`."""
+        return [word for _, word in self._tones.decode(pcm, rate)]
+
+    def voices(self, pcm, rate):
+        """The voice of each word in 16-bit audio."""
+        return [voice for voice, _ in self._tones.decode(pcm, rate)]
+
+    def hold(self, word, *, kind="speech"):
+        """Pause once, just before this word is next sent. `kind` is "speech" or "chat"."""
+        hold = self._holds[kind, *words(word)] = Hold()
+        return hold
+
+    def fail(self, word, how="error", *, kind="speech"):
+        """Fail once, just before this word is next sent.
+
+        "error" uses the protocol's own way: status 500 before the first word, later an error
+        message, or a broken connection where there is none. "drop" breaks the connection.
+        """
+        self._faults[kind, *words(word)] = how
+
+    async def paced(self, kind, tokens):
+        """Give out tokens, with the delays, pauses and failures that were planned."""
+        await asyncio.sleep(self.delay)
+        for token in tokens:
+            await asyncio.sleep(self.word_delay)
+            key = (kind, *words(token))
+            if hold := self._holds.pop(key, None):
+                hold.reached.set()
+                await hold.released.wait()
+            if how := self._faults.pop(key, None):
+                # Let the client read what came before, so that this is a failure midway.
+                await asyncio.sleep(0.02)
+                raise Fault(how)
+            yield token
+
+    async def say(self, speech, container="pcm"):
+        """Log a request, and give each of its words with that word's share of the audio."""
+        self.speech.append(speech)
+        tokens = speech.text.split()
+        clips = [
+            self._tones.render(speech.voice, token, speech.rate, self.word_seconds)
+            for token in tokens
+        ]
+        if container != "pcm":
+            file = io.BytesIO()
+            samples = np.frombuffer(b"".join(clips), "<i2")
+            soundfile.write(file, samples, speech.rate, format=container.upper())
+            shares = np.array_split(np.frombuffer(file.getvalue(), np.uint8), len(tokens))
+            clips = [share.tobytes() for share in shares]
+        remaining = iter(clips)
+        async for token in self.paced("speech", tokens):
+            yield token, next(remaining)
