@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from voicecache._errors import InputError
@@ -42,13 +43,18 @@ def read_table(
     lines = io.StringIO(text)
     for _ in range(skipped):
         lines.readline()
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=False)
+    # The reader takes an open quote to the end of the file without complaint; this mark shows it.
+    reader = csv.reader(chain(lines, ["\0"]), delimiter=separator, skipinitialspace=True)
     width = max(place for place, heading in enumerate(header) if heading) + 1
     line = skipped + 1
     try:
         for row in reader:
+            if row == ["\0"]:
+                return
+            if row and row[-1].endswith("\0"):
+                raise InputError(f"{path}, line {line}: a quote is not closed")
             cells = [cell.strip() for cell in row]
-            if any(cells[max(width, len(header)) :]):
+            if any(cells[len(header) :]):
                 raise InputError(
                     f"{path}, line {line}: more cells than headings; "
                     f"put quotes around a cell that holds {separator!r}"

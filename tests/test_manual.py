@@ -1,0 +1,97 @@
+"""The examples of the pages on the core, run as they stand."""
+
+from types import SimpleNamespace
+
+from tests.docs_examples import blocks, run_block
+from tests.support import context, open_cache, speak, virtual
+from voicecache import Agent, AllowAll, Verdict, VoiceCache
+from voicecache.ports import Done, ToolCall
+from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, heard_words
+
+CALL, AUTHORITY, TOOLS = blocks("docs/conversations.md")
+SPEECH, RESPONSES, RESULTS = blocks("docs/caches.md")
+PIPER, OPENAI, OWN = blocks("docs/providers.md")
+
+
+def returning(value):
+    async def run(*args):
+        return value
+
+    return run
+
+
+async def test_the_conversation(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    llm, sink = FakeResponder(lambda request: "Ten pounds."), FakeSink()
+    names = await run_block(CALL, llm=llm, tts=FakeSynthesizer(delay=0), sink=sink)
+    assert (sink.heard, names["result"].outcome) == ("Thanks for calling.", "interrupted")
+
+
+@virtual
+async def test_the_authority():
+    names = await run_block(AUTHORITY, accounts=SimpleNamespace(is_active=returning(True)))
+    authority = names["authority"]
+    await authority.refresh(context(), "speak")
+    assert authority.check(context(), "speak") == Verdict.ALLOWED
+    assert authority.check(context(subject="account-7"), "speak") == Verdict.REVOKED
+
+
+@virtual
+async def test_the_tools():
+    def script(request):
+        if request.messages[-1].role == "tool":
+            return "Done."
+        return [
+            ToolCall(name="balance", arguments=""),
+            ToolCall(name="pay", arguments='{"cents":5}'),
+        ]
+
+    names = await run_block(TOOLS, bank=SimpleNamespace(balance=returning(9), pay=returning("ok")))
+    async with open_cache() as cache:
+        agent = Agent(
+            cache,
+            responder=FakeResponder(script),
+            synthesizer=FakeSynthesizer(),
+            authority=AllowAll(),
+            tools=[names["balance"], names["pay"]],
+        )
+        async with agent.conversation(context(), FakeSink()) as call:
+            assert (await call.ask("no")).writes == ()
+            assert (await call.ask("yes")).writes[0].value == "ok"
+
+
+@virtual
+async def test_the_caches_alone():
+    async def call_the_model():
+        yield "Hello."
+        yield Done()
+
+    frames = []
+    async with open_cache() as cache:
+        names = await run_block(
+            SPEECH + RESPONSES + RESULTS,
+            cache=cache,
+            context=context(),
+            authority=AllowAll(),
+            turn=SimpleNamespace(interrupted=False),
+            tts=FakeSynthesizer(),
+            output=SimpleNamespace(send=frames.append),
+            call_the_model=call_the_model,
+            messages=["hi"],
+            fetch_balance=returning(9),
+            pay=returning("ok"),
+        )
+    assert (heard_words(frames), names["reply"]) == ("Sure, we open at nine.", ["Hello."])
+    assert (names["read"].value, names["write"].outcome) == (9, "applied")
+
+
+async def test_the_providers():
+    async def stream(text, voice):
+        yield bytes(4800)
+
+    async with VoiceCache("memory://") as cache:
+        assert (await run_block(PIPER))["tts"].revision.startswith("piper-")
+        names = await run_block(OPENAI, Agent=Agent, cache=cache, authority=AllowAll())
+        assert isinstance(names["agent"], Agent)
+        voice = (await run_block(OWN, engine=SimpleNamespace(stream=stream)))["Voice"]()
+        assert len((await speak(cache, context(), voice, "Hello."))[1]) == 5
