@@ -176,7 +176,7 @@ class Conversation:
             self._records.append(record)
             self._advance()
             run.task = self._spawn(self._perform(run, text))
-        return Turn(run.result)
+        return Turn(run.result, run.parts)
 
     async def _perform(self, run: Run, source: Callable[[Run], str | AsyncGenerator[str]]) -> None:
         text = source(run)

@@ -48,8 +48,14 @@ class TurnResult:
 class Turn:
     """Await it for the `TurnResult`. Cancelling that wait does not stop the turn."""
 
-    def __init__(self, result: asyncio.Future[TurnResult]) -> None:
+    def __init__(self, result: asyncio.Future[TurnResult], parts: list[Part]) -> None:
         self._result = result
+        self._parts = parts
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The parts so far. A piece of speech is listed when it is next to play, not when heard."""
+        return tuple(self._parts)
 
     @property
     def done(self) -> bool:
