@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from voicecache._caches.core import Core
 from voicecache._caches.erasure import selectors
@@ -17,6 +17,9 @@ from voicecache._gate import Gate
 from voicecache._settings import Settings
 from voicecache._stores import Opened, open_store
 from voicecache.ports import Authority, Store, Usage
+
+if TYPE_CHECKING:
+    from redis.asyncio import Redis, RedisCluster
 
 CLOSE_GRACE = 10.0
 
@@ -33,14 +36,14 @@ class _Open:
 class VoiceCache:
     """The response, speech and tool caches on one store. Open it with `async with`.
 
-    `store` is `memory://`, `sqlite:///FILE`, a Redis URL, or a `Store` of your own. `secret`
-    defaults to `VOICECACHE_SECRET`; without either, the embedded stores make their own. `clock`
-    gives Unix time. A cache belongs to the event loop that opened it.
+    `store` is `memory://`, `sqlite:///FILE`, a Redis URL, a `redis.asyncio` client or a `Store` of
+    your own. `secret` defaults to `VOICECACHE_SECRET`; without either, the embedded stores make
+    their own. `clock` gives Unix time. A cache belongs to the event loop that opened it.
     """
 
     def __init__(
         self,
-        store: str | Store = "sqlite:///voicecache.db",
+        store: "str | Store | Redis | RedisCluster" = "sqlite:///voicecache.db",
         *,
         secret: str | None = None,
         settings: Settings | None = None,

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
 
 from voicecache._errors import InputError
 
@@ -12,16 +13,26 @@ Count = Annotated[int, Field(ge=1)]
 
 def describe(error: ValidationError) -> str:
     """Name each wrong field and why, without the value: pydantic's own text echoes input."""
-    return "; ".join(
-        f"{'.'.join(map(str, item['loc'])) or 'value'}: {item['msg']}"
-        for item in error.errors(include_input=False)[:5]
-    )
+    return "; ".join(map(_described, error.errors(include_input=False)[:5]))
+
+
+def _described(item: ErrorDetails) -> str:
+    place = ".".join(map(str, item["loc"]))
+    cause = item.get("ctx", {}).get("error")
+    if isinstance(cause, _WrongSettings):
+        return "; ".join(f"{place}.{each}" for each in str(cause).split("; "))
+    why = "unknown field" if item["type"] == "extra_forbidden" else cause or item["msg"]
+    return f"{place or 'value'}: {why}"
+
+
+class _WrongSettings(InputError):
+    """Its message already names the fields."""
 
 
 class Settings(BaseModel):
     """Lifetimes, limits and deadlines. Times are in seconds."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     response_ttl: Seconds = 3600
     speech_ttl: Seconds = 7 * 86400
@@ -62,4 +73,4 @@ class Settings(BaseModel):
         try:
             super().__init__(**fields)
         except ValidationError as error:
-            raise InputError(describe(error)) from None
+            raise _WrongSettings(describe(error)) from None

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import anyio.to_thread
 
@@ -12,8 +13,15 @@ from voicecache._errors import InputError
 from voicecache._settings import Settings
 from voicecache._stores.memory import MemoryStore
 from voicecache._stores.sqlite import SqliteStore, secret_beside
-from voicecache.ports import Store
+from voicecache.ports import Key, Store
 
+if TYPE_CHECKING:
+    from redis.asyncio import Redis, RedisCluster
+
+MEMORY = "memory://"
+SQLITE = "sqlite:///"
+_REDIS = ("redis://", "rediss://", "redis+cluster://", "rediss+cluster://")
+REMOTE_TIMEOUT = 0.04
 MIN_SECRET = 32
 _MAKE_SECRET = "python -c 'import secrets; print(secrets.token_urlsafe(32))'"
 
@@ -27,31 +35,66 @@ class Opened:
     exclusive: bool = False
     #: It was opened here, so it is closed here.
     owned: bool = True
+    #: Names the part of the store that holds a key, where parts fail on their own.
+    node: Callable[[Key], str] = lambda key: ""
+
+
+def checked_url(url: str) -> str:
+    if url == MEMORY or url.startswith(_REDIS) or (url.startswith(SQLITE) and url != SQLITE):
+        return url
+    # The URL is left out of the message: it may hold a password.
+    raise InputError(
+        "the store must be memory://, sqlite:///FILE, redis://HOST or redis+cluster://HOST "
+        "(rediss for TLS)"
+    )
 
 
 async def open_store(
-    store: str | Store, secret: str | None, settings: Settings, clock: Callable[[], float]
+    store: "str | Store | Redis | RedisCluster",
+    secret: str | None,
+    settings: Settings,
+    clock: Callable[[], float],
 ) -> Opened:
     given = _given_secret(secret)
-    if not isinstance(store, str):
-        if not callable(getattr(store, "purge", None)):
-            raise InputError(f"store must be a URL or a Store, not {type(store).__name__}")
-        return Opened(store=store, secret=_required(given), lookup_timeout=0.04, owned=False)
-    if store == "memory://":
+    if not isinstance(store, str) and callable(getattr(store, "purge", None)):
+        own = cast(Store, store)
+        return Opened(
+            store=own, secret=_required(given), lookup_timeout=REMOTE_TIMEOUT, owned=False
+        )
+    if not isinstance(store, str) or checked_url(store).startswith(_REDIS):
+        return await _open_redis(store, given)
+    if store == MEMORY:
         memory = MemoryStore(settings.store_bytes, clock)
         made = given or secrets.token_bytes(32)
         return Opened(store=memory, secret=made, lookup_timeout=1.0, exclusive=True)
-    if store.startswith("sqlite:///") and (name := store.removeprefix("sqlite:///")):
-        path = Path(name)
-        sqlite = await SqliteStore.open(path, settings.store_bytes, clock)
-        try:
-            made = given or await anyio.to_thread.run_sync(secret_beside, path)
-        except BaseException:
-            await sqlite.aclose()
-            raise
-        return Opened(store=sqlite, secret=made, lookup_timeout=0.25)
-    # The URL is left out of the message: it may hold a password.
-    raise InputError("store must be memory://, sqlite:///FILE or redis://HOST")
+    path = Path(store.removeprefix(SQLITE))
+    sqlite = await SqliteStore.open(path, settings.store_bytes, clock)
+    try:
+        made = given or await anyio.to_thread.run_sync(secret_beside, path)
+    except BaseException:
+        await sqlite.aclose()
+        raise
+    return Opened(store=sqlite, secret=made, lookup_timeout=0.25)
+
+
+async def _open_redis(store: object, secret: bytes | None) -> Opened:
+    # Imported here because redis-py is slow to import.
+    from voicecache._stores.redis.servers import servers_at, servers_of
+    from voicecache._stores.redis.store import RedisStore
+
+    servers = servers_at(store) if isinstance(store, str) else servers_of(store)
+    if servers is None:
+        raise InputError(
+            f"store must be a URL, a redis.asyncio client or a Store, not {type(store).__name__}"
+        )
+    redis = RedisStore(servers)
+    try:
+        secret = _required(secret)
+        await redis.connect()
+    except BaseException:
+        await redis.aclose()
+        raise
+    return Opened(store=redis, secret=secret, lookup_timeout=REMOTE_TIMEOUT, node=redis.node)
 
 
 def _given_secret(secret: str | None) -> bytes | None:

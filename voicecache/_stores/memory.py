@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from voicecache._stores.lru import SegmentedLru
+from voicecache._stores.selection import Selection
 from voicecache.ports import Key, Selector, Usage
 
 SWEEP_SECONDS = 60.0
@@ -35,11 +36,12 @@ class MemoryStore:
             self._sweep()
         return self._entries.put(key, (value, now + ttl), len(value))
 
-    async def purge(self, selector: Selector, *, dry_run: bool = False) -> int:
+    async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
         self._sweep()
-        doomed = [key for key, _ in self._entries.items() if selector.matches(key)]
+        selection = Selection(selectors)
+        doomed = [key for key, _ in self._entries.items() if key in selection]
         if not dry_run:
-            self._fences[selector.tenant] = secrets.token_bytes(16)
+            self._fences[selection.tenant] = secrets.token_bytes(16)
             for key in doomed:
                 self._entries.discard(key)
         return len(doomed)

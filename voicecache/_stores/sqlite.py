@@ -18,6 +18,7 @@ from typing import Self, TypeVar
 
 from voicecache._errors import StoreError
 from voicecache._stores.lru import ENTRY_OVERHEAD, PROTECTED_SHARE
+from voicecache._stores.selection import Selection
 from voicecache.ports import Key, Selector, Usage
 
 T = TypeVar("T")
@@ -89,17 +90,15 @@ class SqliteStore:
 
     async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
         used, self._used = self._used, {}
-        return await self._run(self._writes, self._put, key, value, ttl, fence, used)
+        return await self._run(self._writes, self._put, key, value, ttl, fence, used, self._clock())
 
-    async def purge(self, selector: Selector, *, dry_run: bool = False) -> int:
-        return await self._run(self._writes, self._purge, selector, dry_run)
+    async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
+        return await self._run(self._writes, self._purge, selectors, dry_run, self._clock())
 
     async def usage(self) -> Mapping[str, Usage]:
         query = "SELECT kind, count(*), sum(size - ?) FROM entry WHERE expires > ? GROUP BY kind"
-        rows = await self._run(
-            self._writes,
-            lambda: self._writer.execute(query, (ENTRY_OVERHEAD, self._clock())).fetchall(),
-        )
+        given = ENTRY_OVERHEAD, self._clock()
+        rows = await self._run(self._writes, lambda: self._writer.execute(query, given).fetchall())
         return {kind: Usage(entries, size) for kind, entries, size in rows}
 
     async def aclose(self) -> None:
@@ -154,14 +153,19 @@ class SqliteStore:
             return [row[0] if row else None for row in rows], _fence(db, keys[0].tenant)
 
     def _put(
-        self, key: Key, value: bytes, ttl: float, fence: bytes | None, used: dict[Key, float]
+        self,
+        key: Key,
+        value: bytes,
+        ttl: float,
+        fence: bytes | None,
+        used: dict[Key, float],
+        now: float,
     ) -> bool:
         size = len(value) + ENTRY_OVERHEAD
         with _transaction(self._writer, "IMMEDIATE") as db:
             self._record_uses(used)
             if size > self._max_bytes or fence not in (None, _fence(db, key.tenant)):
                 return False
-            now = self._clock()
             db.execute(f"DELETE FROM entry WHERE {_IS_KEY}", key)
             self._make_room(size, now)
             row = db.execute(
@@ -196,18 +200,19 @@ class SqliteStore:
             if not db.execute(f"DELETE FROM entry WHERE id = {oldest}", (crowded,)).rowcount:
                 return
 
-    def _purge(self, selector: Selector, dry_run: bool) -> int:
-        parts = {name: part for name, part in selector._asdict().items() if part is not None}
+    def _purge(self, selectors: Sequence[Selector], dry_run: bool, now: float) -> int:
+        selection = Selection(selectors)
+        named = zip(Selector._fields, [selection.tenant, *selection.common], strict=True)
+        parts = {name: part for name, part in named if part is not None}
         where = " AND ".join(f"{name} = :{name}" for name in parts)
-        with _transaction(self._writer, "IMMEDIATE") as db:
-            count: int = db.execute(
-                f"SELECT count(*) FROM entry WHERE {where} AND expires > :now",
-                parts | {"now": self._clock()},
-            ).fetchone()[0]
+        query = f"SELECT id, expires, {', '.join(Key._fields)} FROM entry WHERE {where}"
+        with _transaction(self._writer, "DEFERRED" if dry_run else "IMMEDIATE") as db:
+            doomed = [row[:2] for row in db.execute(query, parts) if Key(*row[2:]) in selection]
+            count = sum(expires > now for _, expires in doomed)
             if dry_run:
                 return count
-            db.execute("REPLACE INTO fence VALUES (?, randomblob(16))", (selector.tenant,))
-            db.execute(f"DELETE FROM entry WHERE {where}", parts)
+            db.execute("REPLACE INTO fence VALUES (?, randomblob(16))", (selection.tenant,))
+            db.executemany("DELETE FROM entry WHERE id = ?", [row[:1] for row in doomed])
         # The log still holds the deleted pages.
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         return count

@@ -1,0 +1,45 @@
+"""The steps that must be atomic on the server.
+
+KEYS[1] is always a shard's fence. An ordinary fence is a random token in hex. While purges run
+it is "!", a random token, and a line for each purge with the patterns of what that one deletes.
+
+Scripts are sent whole, which costs a few hundred bytes and works on a server that just restarted.
+`allow-oom` lets a full server still be read and purged.
+"""
+
+#: ARGV: a fresh token, the fence's life in ms, and whether to read the other keys or only use them.
+READ = """#!lua flags=allow-oom
+redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2])
+if ARGV[3] == 'read' then return redis.call('MGET', unpack(KEYS)) end
+redis.call('TOUCH', KEYS[2])
+return redis.call('MGET', KEYS[1])"""
+
+#: ARGV: the fence that the miss saw, the value, its life in ms.
+PUT = """#!lua
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
+return 1"""
+
+#: KEYS[2] holds the running purges, each scored by the end of its lease.
+#: ARGV: "begin", "renew" or "end"; the purge's line; a fresh token; the lease in ms.
+#: Gives 1 if the fence has hidden this purge's entries ever since its previous step.
+PURGE = """#!lua flags=allow-oom
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)
+local held = string.find(redis.call('GET', KEYS[1]) or '', ARGV[2], 1, true) and 1 or 0
+if ARGV[1] == 'end' then
+  redis.call('ZREM', KEYS[2], ARGV[2])
+else
+  redis.call('ZADD', KEYS[2], now + ARGV[4], ARGV[2])
+  redis.call('PEXPIRE', KEYS[2], ARGV[4])
+end
+local running = redis.call('ZRANGE', KEYS[2], 0, -1)
+if #running == 0 then
+  redis.call('DEL', KEYS[1])
+elseif ARGV[1] == 'renew' and held == 1 then
+  redis.call('PEXPIRE', KEYS[1], ARGV[4])
+else
+  redis.call('SET', KEYS[1], '!' .. ARGV[3] .. '\\n' .. table.concat(running, '\\n'), 'PX', ARGV[4])
+end
+return held"""
