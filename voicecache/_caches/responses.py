@@ -1,17 +1,19 @@
 """The response cache. An entry is one complete model step: its text and its proposals to read."""
 
+import asyncio
 import json
 import math
 import uuid
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from voicecache._caches.core import Core
 from voicecache._caches.fills import Admission, Job, Reader
-from voicecache._caches.vault import Codec, Found
+from voicecache._caches.vault import Codec, Entry, Found
 from voicecache._context import Context, checked_context, checked_name, checked_names
-from voicecache._errors import ProviderError
+from voicecache._errors import ProviderError, VoiceCacheError
 from voicecache._events import Events
 from voicecache._keys import encode
 from voicecache._outcomes import Lookup, Sharing, Source
@@ -47,19 +49,62 @@ class Reply:
     text: str
     calls: tuple[ToolCall, ...] = ()
     tokens: int = 0
+    #: For a step that may answer other questions: its own question, and a random name by which
+    #: an alias tells it from a later step under the same key.
+    question: str = ""
+    mark: str = ""
+
+    def only_proposes(self, reads: Collection[str]) -> bool:
+        return all(call.name in reads for call in self.calls)
 
     def to_bytes(self) -> bytes:
         calls = [(call.name, call.arguments) for call in self.calls]
-        return encode({"text": self.text, "calls": calls, "tokens": self.tokens})
+        fields = {"text": self.text, "calls": calls, "tokens": self.tokens}
+        return encode(fields | {"question": self.question, "mark": self.mark})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Reply":
         fields = json.loads(data)
         calls = tuple(ToolCall(name=name, arguments=given) for name, given in fields["calls"])
-        return cls(fields["text"], calls, fields["tokens"])
+        return cls(fields["text"], calls, fields["tokens"], fields["question"], fields["mark"])
 
 
 REPLY = Codec(Reply.to_bytes, Reply.from_bytes)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Asked:
+    """A question that the application declared eligible, and that missed under `key`."""
+
+    context: Context
+    sharing: Sharing
+    key: Key
+    text: str
+    dialogue_state: str
+    #: A digest of all that the model sees but the question.
+    setting: str
+    reads: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Substitute:
+    """The answer to another question that means the same."""
+
+    reply: Reply
+    source: Source
+    #: `HIT` where an alias led to it.
+    lookup: Lookup
+    expires: float
+
+
+class SemanticTier(Protocol):
+    async def find(self, asked: Asked) -> Substitute | None:
+        """Never raises: trouble is a miss."""
+
+    async def learn(self, asked: Asked, entry: Entry[Reply]) -> None:
+        """The model's own answer to `asked` has been stored."""
+
+    async def withdraw(self, tenant: str, question: str) -> int: ...
 
 
 class Step:
@@ -102,8 +147,9 @@ class Step:
 
 
 class ResponseCache:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, tier: SemanticTier | None = None) -> None:
         self._core = core
+        self._tier = tier
 
     @asynccontextmanager
     async def step(
@@ -134,25 +180,45 @@ class ResponseCache:
         sharing = core.effective(sharing)
         key: Key | None = None
         found: Found[Reply] | None = None
+        asked: Asked | None = None
         if sharing is not Sharing.NONE:
-            asked = question.text if question else None
+            text = question.text if question else None
             key = core.keys.response(
-                context, sharing, revision=revision, request=request, question=asked
+                context, sharing, revision=revision, request=request, question=text
             )
             _, found = await core.lookup(context, [key], REPLY, gate)
+            if found.entry and not found.entry.value.only_proposes(readable):
+                # A tool that was a read when the step was stored no longer is.
+                found = Found(Lookup.INCOMPATIBLE, None, found.fence)
             if entry := found.entry:
                 yield Step(entry.value, Source.HIT, found.outcome, entry.expires, core.events)
                 return
+            if self._tier and question and question.dialogue_state and found.fence:
+                asked = Asked(
+                    context=context,
+                    sharing=sharing,
+                    key=key,
+                    text=question.text,
+                    dialogue_state=question.dialogue_state,
+                    setting=core.keys.digest((revision, request)),
+                    reads=readable,
+                )
+                if other := await _substitute(self._tier, asked, gate):
+                    yield Step(other.reply, other.source, other.lookup, other.expires, core.events)
+                    return
+                # The same question may have been answered while the tier was looking.
+                late = core.vault.peek(key)
+                if late and (entry := late.entry) and entry.value.only_proposes(readable):
+                    yield Step(entry.value, Source.HIT, late.outcome, entry.expires, core.events)
+                    return
         fence = found.fence if found else None
 
         async def commit(items: list[str | ToolCall], done: Done) -> None:
-            text = "".join(item for item in items if isinstance(item, str))
-            calls = tuple(replace(item, id="") for item in items if isinstance(item, ToolCall))
-            if key and (text.strip() or calls) and all(call.name in readable for call in calls):
-                entry = core.vault.entry(
-                    key, Reply(text, calls, done.tokens), core.settings.response_ttl
-                )
-                await core.vault.put(key, REPLY, entry, fence)
+            reply = _reply(items, done, asked)
+            if key and (reply.text.strip() or reply.calls) and reply.only_proposes(readable):
+                entry = core.vault.entry(key, reply, core.settings.response_ttl)
+                if await core.vault.put(key, REPLY, entry, fence) and self._tier and asked:
+                    await self._tier.learn(asked, entry)
 
         job: Job[str | ToolCall] = Job(
             kind="response",
@@ -171,6 +237,34 @@ class ResponseCache:
             yield Step(reader, reader.source, lookup, math.inf, core.events)
         finally:
             reader.close()
+
+    async def withdraw(self, tenant: str, question: str) -> int:
+        """Stop the semantic tier from answering this question, and count the aliases deleted.
+
+        What they pointed to stays. Raises `StoreError` if the store fails.
+        """
+        if self._tier is None:
+            raise VoiceCacheError("withdraw needs a cache that was opened with `answers`")
+        return await self._tier.withdraw(checked_name("tenant", tenant), checked_text(question))
+
+
+async def _substitute(
+    tier: SemanticTier, asked: Asked, gate: Admission | None
+) -> Substitute | None:
+    loop = asyncio.get_running_loop()
+    started = loop.time()
+    substitute = await tier.find(asked)
+    if gate is not None:
+        gate.spend("lookup", loop.time() - started)
+        await gate.admit("speak")
+    return substitute
+
+
+def _reply(items: list[str | ToolCall], done: Done, asked: Asked | None) -> Reply:
+    text = "".join(item for item in items if isinstance(item, str))
+    calls = tuple(replace(item, id="") for item in items if isinstance(item, ToolCall))
+    reply = Reply(text, calls, done.tokens)
+    return replace(reply, question=asked.text, mark=uuid.uuid4().hex) if asked else reply
 
 
 def _renamed(call: ToolCall) -> ToolCall:

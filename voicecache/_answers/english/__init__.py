@@ -1,0 +1,1 @@
+"""What the guards know of English. Another language needs a package like this one."""
