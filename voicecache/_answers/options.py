@@ -12,7 +12,8 @@ from voicecache._errors import InputError
 from voicecache._outcomes import Source
 
 ERROR_BUDGET = 0.01
-SIMILARITY = 0.8
+SIMILARITY = 0.75
+TIMEOUT = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +68,7 @@ class Answers:
     #: None is `OnnxEmbedder()`.
     embedder: Embedder | None = None
     #: Seconds after which matching counts as a miss.
-    timeout: float = 0.1
+    timeout: float = TIMEOUT
     #: Where to keep the vectors of the files' questions, to start faster the next time.
     vectors: str | os.PathLike[str] | None = None
     #: Given this, nothing is served, and it is called with what would have been.
