@@ -1,0 +1,40 @@
+"""`voicecache demo`."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def demo(
+    out: Annotated[
+        Path, typer.Option(help="Where to write the WAV files and the timeline.")
+    ] = Path("demo-output"),
+    chat_url: Annotated[
+        str | None,
+        typer.Option(
+            help="An OpenAI-compatible base URL, to use in place of the script. "
+            "Its key, if it needs one, is read from VOICECACHE_CHAT_API_KEY."
+        ),
+    ] = None,
+    chat_model: Annotated[str, typer.Option(help="The model's name at that URL.")] = "default",
+    voices: Annotated[
+        Path | None, typer.Option(help="A folder that holds the Piper voice, to skip the download.")
+    ] = None,
+) -> None:
+    """Hear six calls to a scripted shop: cold, warm, other tenant, barge-in, revocation, write."""
+    from voicecache._demo.report import report, run
+    from voicecache.providers import OpenAIChat
+
+    key = os.environ.get("VOICECACHE_CHAT_API_KEY")
+    chat = (
+        OpenAIChat(chat_url, model=chat_model, revision="demo", api_key=key) if chat_url else None
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    report(asyncio.run(run(voices, chat)), out, scripted=chat is None)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(demo)

@@ -1,0 +1,133 @@
+"""The demo's calls, played in real time through the real controller on one SQLite store."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from voicecache._authority import LeasedAuthority
+from voicecache._cache import VoiceCache
+from voicecache._context import Context
+from voicecache._conversation.conversation import Conversation
+from voicecache._conversation.turn import Turn, TurnResult
+from voicecache._demo.shop import GREETING, ScriptedResponder, caller, shop_agent
+from voicecache._events import Event
+from voicecache._outcomes import Sharing
+from voicecache.ports import AudioFormat, Responder, Synthesizer
+from voicecache.testing import FakeSink
+from voicecache.testing._timeline.marks import Timeline
+from voicecache.testing._timeline.recorder import Recorder
+
+FORMAT = AudioFormat(22050)
+#: Modelled: how long an endpoint takes to acknowledge.
+TRANSIT_SECONDS = 0.03
+BARGE_IN_SECONDS = 1.5
+HOURS, POINTS = "when are you open", "how many points"
+
+
+@dataclass(frozen=True, slots=True)
+class PlayedCall:
+    name: str
+    turns: list[tuple[str, TurnResult]]
+    timeline: Timeline
+
+
+class _Line:
+    """One call in progress, with its turns recorded."""
+
+    def __init__(self, stage: "_Stage", conversation: Conversation, sink: FakeSink) -> None:
+        self.stage = stage
+        self.conversation = conversation
+        self.sink = sink
+        self.who = _who(conversation.context)
+        self.turns: list[tuple[str, TurnResult]] = []
+
+    async def greet(self) -> None:
+        await self._record("(greeting)", self.conversation.say(GREETING, sharing=Sharing.TENANT))
+
+    async def ask(self, text: str, *, standalone: bool = False) -> None:
+        await self._record(text, self.conversation.ask(text, standalone=standalone))
+
+    async def _record(self, label: str, turn: Turn) -> None:
+        self.turns.append((label, await self.stage.recorder.turn(self.who, label, turn)))
+
+
+class _Stage:
+    def __init__(self) -> None:
+        self.recorder = Recorder(audio=True)
+        self.authority = LeasedAuthority(_everyone)
+        self.during_lookup: Callable[[], None] | None = None
+
+    def on_event(self, event: Event) -> None:
+        self.recorder.on_event(event)
+        if event.name == "lookup" and (act := self.during_lookup):
+            self.during_lookup = None
+            act()
+
+
+async def _everyone(context: Context, action: str) -> bool:
+    return True
+
+
+async def _hours(line: _Line) -> None:
+    await line.greet()
+    await line.ask(HOURS, standalone=True)
+
+
+async def _barge_in(line: _Line) -> None:
+    menu = asyncio.create_task(line.ask("what is on the menu"))
+    while not (menu.done() or line.sink.played):  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+    await asyncio.wait([menu], timeout=BARGE_IN_SECONDS)
+    line.stage.recorder.note(line.who, "barge-in")
+    await line.ask(HOURS, standalone=True)
+    await menu
+
+
+async def _revocation(line: _Line) -> None:
+    stage, context = line.stage, line.conversation.context
+
+    def revoke() -> None:
+        stage.recorder.note(line.who, "revoked")
+        stage.authority.revoke(context.tenant, context.subject)
+
+    stage.during_lookup = revoke
+    await line.ask(HOURS, standalone=True)
+    stage.authority.restore(context.tenant, context.subject)
+
+
+async def _write(line: _Line) -> None:
+    for text in (POINTS, POINTS, "order a latte", POINTS):
+        await line.ask(text)
+
+
+_Script = Callable[[_Line], Awaitable[None]]
+CALLS: tuple[tuple[str, str, str, _Script], ...] = (
+    ("cold", "shop-a", "Nothing is stored yet, so the caller waits for everything.", _hours),
+    ("warm", "shop-a", "The same caller rings again, and no provider is called.", _hours),
+    ("other-tenant", "shop-b", "The same words in another tenant share nothing.", _hours),
+    ("barge-in", "shop-a", "The stored answer waits until the clear is acknowledged.", _barge_in),
+    ("revocation", "shop-a", "The lookup hits, but the gate lets nothing out.", _revocation),
+    ("write", "shop-a", "An order invalidates the stored read of the points.", _write),
+)
+
+
+async def play(
+    folder: Path, synthesizer: Synthesizer, responder: Responder | None
+) -> AsyncGenerator[PlayedCall]:
+    """Make each call in turn, on a new store in `folder`."""
+    stage = _Stage()
+    recorder = stage.recorder
+    async with VoiceCache(f"sqlite:///{folder / 'demo.db'}", on_event=stage.on_event) as cache:
+        model = recorder.responder(responder or ScriptedResponder())
+        agent = shop_agent(cache, recorder.synthesizer(synthesizer), stage.authority, model)
+        for name, tenant, lesson, script in CALLS:
+            context, sink = caller(tenant, "caller-1"), FakeSink(FORMAT, ack_delay=TRANSIT_SECONDS)
+            async with agent.conversation(context, recorder.sink(_who(context), sink)) as call:
+                await script(line := _Line(stage, call, sink))
+            await cache.flush()
+            yield PlayedCall(name, line.turns, recorder.finish(name, lesson))
+
+
+def _who(context: Context) -> str:
+    return f"{context.subject} at {context.tenant}"
