@@ -15,12 +15,19 @@ def silence_telemetry() -> None:
 def fetch(repository: str, file: str) -> Path:
     """The file in the local cache, downloaded on first use only. This blocks."""
     silence_telemetry()
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import (
+        get_hf_file_metadata,
+        hf_hub_download,
+        hf_hub_url,
+        try_to_load_from_cache,
+    )
 
     cached = try_to_load_from_cache(repository, file)
     if isinstance(cached, str):
         return Path(cached)
     try:
+        # Asked first because it fails at once, where the download retries for half a minute.
+        get_hf_file_metadata(hf_hub_url(repository, file), timeout=60)
         return Path(hf_hub_download(repository, file))
     except Exception as error:
         cause = getattr(error, "strerror", None) or type(error).__name__
