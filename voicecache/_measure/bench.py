@@ -1,0 +1,155 @@
+"""The runs of a benchmark. Each starts from the same warm-up, in a cache that was just opened."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from voicecache._cache import VoiceCache
+from voicecache._keys import Keys
+from voicecache._measure.clock import skipping
+from voicecache._measure.plan import BURST_SECONDS, FORMAT, Plan
+from voicecache._measure.replay import Log, Replay
+from voicecache._measure.rig import WatchedStore
+from voicecache._measure.warmup import Shelf, Snapshot, restore, tenant_of, warm_up
+from voicecache._stores import open_store
+from voicecache.ports import Selector, SpeechRequest, Store, Synthesizer
+
+#: Starts a stage with so many steps, and returns what to call after each.
+Progress = Callable[[str, int], Callable[[], None]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Condition:
+    cached: bool = True
+    warm: bool = True
+    store_lost: bool = False
+    #: What has changed in the callers' contexts since the warm-up.
+    changes: Mapping[str, str] = field(default_factory=dict)
+
+
+_UNCACHED = _Condition(cached=False, warm=False)
+_BURSTS = {
+    "uncached": _UNCACHED,
+    "warm": _Condition(),
+    "cold_start": _Condition(warm=False),
+    "policy_rotation": _Condition(changes={"policy_revision": "2"}),
+    "source_update": _Condition(changes={"source_revision": "2"}),
+    "cache_loss": _Condition(store_lost=True),
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Runs:
+    uncached: Log
+    cached: Log
+    bursts: dict[str, Log]
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class Bench:
+    """A warmed benchmark. Make one with `warmed`."""
+
+    plan: Plan
+    synthesizer: Synthesizer
+    progress: Progress
+    store: Store
+    secret: str
+    lookup_timeout: float
+    tenant: str
+    snapshot: Snapshot
+
+    async def measure(self) -> Runs:
+        await self._exercise_synthesizer()
+        uncached, cached = await self._one_call_at_a_time()
+        bursts = {}
+        for name, condition in _BURSTS.items() if self.plan.burst else ():
+            bursts[name] = await self._in_bursts(name, condition)
+        return Runs(uncached=uncached, cached=cached, bursts=bursts)
+
+    async def _exercise_synthesizer(self) -> None:
+        """Its first request is its slowest, and would count against whichever run came first."""
+        plan = self.plan
+        text = "One, two, three, four, five, six, seven, eight, nine, ten."
+        request = SpeechRequest(text=text, locale=plan.locale, voice=plan.voice, format=FORMAT)
+        async for _ in self.synthesizer.synthesize(request):
+            pass
+
+    async def _one_call_at_a_time(self) -> tuple[Log, Log]:
+        advance = self.progress("Measuring", 2 * len(self.plan.measured))
+        async with self._run(_UNCACHED) as uncached, self._run(_Condition()) as cached:
+            with skipping():
+                # Each goes first for every other call, so that neither gains from its place.
+                for place, call in enumerate(self.plan.measured):
+                    for replay in (cached, uncached) if place % 2 else (uncached, cached):
+                        await replay.call(call, self.plan.context(self.tenant, call))
+                        await replay.cache.flush()
+                        advance()
+        return uncached.log, cached.log
+
+    async def _in_bursts(self, name: str, condition: _Condition) -> Log:
+        plan = self.plan
+        advance = self.progress(f"Bursts: {name.replace('_', ' ')}", len(plan.measured))
+
+        async def arrive(place: int) -> None:
+            call = plan.measured[place]
+            await asyncio.sleep(place // plan.burst * BURST_SECONDS)
+            await replay.call(call, plan.context(self.tenant, call).replace(**condition.changes))
+            advance()
+
+        async with self._run(condition) as replay:
+            with skipping():
+                await asyncio.gather(*map(arrive, range(len(plan.measured))))
+        return replay.log
+
+    @asynccontextmanager
+    async def _run(self, condition: _Condition) -> AsyncIterator[Replay]:
+        ours = Selector(Keys(self.secret.encode()).tenant(self.tenant))
+        log, store = Log(), WatchedStore(self.store)
+        await self.store.purge(ours)
+        try:
+            if condition.warm:
+                await restore(self.store, self.snapshot)
+            settings = self.plan.settings(lookup_timeout=self.lookup_timeout)
+            async with VoiceCache(
+                store, secret=self.secret, settings=settings, on_event=log.on_event
+            ) as cache:
+                store.lost = condition.store_lost
+                yield Replay(
+                    cache=cache,
+                    synthesizer=self.synthesizer,
+                    token_rate=self.plan.token_rate,
+                    cached=condition.cached,
+                    log=log,
+                )
+        finally:
+            await self.store.purge(ours)
+
+
+@asynccontextmanager
+async def warmed(
+    plan: Plan, synthesizer: Synthesizer, url: str, progress: Progress
+) -> AsyncIterator[Bench]:
+    """Warm up, unless the store still holds this warm-up from an earlier benchmark."""
+    opened = await open_store(url, None, plan.settings(), time.time)
+    try:
+        secret, tenant = opened.secret.hex(), tenant_of(plan, synthesizer.revision)
+        shelf = Shelf(opened.store, secret, tenant)
+        snapshot = await shelf.load()
+        if snapshot is None:
+            advance = progress("Warming", len(plan.warm))
+            snapshot = await warm_up(plan, tenant, synthesizer, secret, advance)
+            await shelf.save(snapshot)
+        yield Bench(
+            plan=plan,
+            synthesizer=synthesizer,
+            progress=progress,
+            store=opened.store,
+            secret=secret,
+            lookup_timeout=opened.lookup_timeout,
+            tenant=tenant,
+            snapshot=snapshot,
+        )
+    finally:
+        await opened.store.aclose()

@@ -1,0 +1,137 @@
+"""A benchmark as one HTML file, with no script and nothing to fetch."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from html import escape
+
+from voicecache._measure.bench import Runs
+from voicecache._measure.figures import Figures
+from voicecache._measure.replay import Log
+from voicecache._measure.tables import Table, conditions, label, milliseconds, tables
+
+#: Told apart by readers with any colour vision, and by their dashes in print.
+_LINES = (
+    ("#8a8f98", ""),
+    ("#0b84d8", ""),
+    ("#e69f00", "7 4"),
+    ("#d55e00", "2 4"),
+    ("#009e73", "10 4 2 4"),
+    ("#cc79a7", "4 4"),
+)
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 480, 280, 46, 460, 12, 232
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
+body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.5rem; margin-bottom: .25rem } h2 { font-size: 1.05rem; margin: 0 }
+.plots { display: grid; gap: 1.5rem 2.5rem; margin: 1.5rem 0;
+  grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)) }
+svg text { fill: currentColor; font-size: 12px } .grid { stroke: #8884 }
+ul { list-style: none; padding: 0; margin: 0; font-size: .9rem }
+li svg { width: 32px; height: 10px; margin-right: .5rem }
+.table { overflow-x: auto; margin: 1.5rem 0 }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+td, th { padding: .25rem .6rem; text-align: right; border-bottom: 1px solid #8884 }
+td { white-space: nowrap } th:first-child { text-align: left; padding-left: 0 }
+tbody th { font-weight: normal }
+"""
+
+
+def page(figures: Figures, runs: Runs) -> str:
+    both = {"uncached": runs.uncached, "cached": runs.cached}
+    plots = [
+        _plot("Speech delay", _waits(both, "speech_delay")),
+        _plot("Time to first audio", _waits(both, "first_audio")),
+        _plot("Speech delay, by where the first sound came from", _by_start(runs)),
+    ]
+    if runs.bursts:
+        plots.append(_plot("Speech delay in bursts", _waits(runs.bursts, "speech_delay")))
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>voicecache bench</title><style>{_STYLE}</style>"
+        f"<h1>voicecache bench</h1><p>{escape(conditions(figures))}</p>"
+        "<p>Each curve shows the share of turns whose caller waited no longer than that. "
+        "Higher and further left is better.</p>"
+        f'<div class="plots">{"".join(plots)}</div>{"".join(map(_table, tables(figures)))}</html>\n'
+    )
+
+
+def _waits(logs: Mapping[str, Log], measure: str) -> dict[str, list[float]]:
+    return {
+        name: [getattr(it, measure) for it in log.samples if it.first_audio is not None]
+        for name, log in logs.items()
+    }
+
+
+def _by_start(runs: Runs) -> dict[str, list[float]]:
+    series = _waits({"uncached": runs.uncached}, "speech_delay")
+    for sample in sorted(runs.cached.samples, key=lambda it: it.start or "", reverse=True):
+        if sample.start is not None and sample.speech_delay is not None:
+            series.setdefault(sample.start, []).append(sample.speech_delay)
+    return series
+
+
+def _plot(title: str, series: Mapping[str, Sequence[float]]) -> str:
+    longest = max((wait * 1000 for waits in series.values() for wait in waits), default=0.0)
+    step = _round_step(max(longest, 1.0) / 6)
+    steps = max(1, math.ceil(longest / step))
+    marks, legend = [_axes(step, steps)], []
+    for (name, waits), (colour, dashes) in zip(series.items(), _LINES, strict=False):
+        if not waits:
+            continue
+        stroke = f'fill="none" stroke="{colour}" stroke-width="2.2" stroke-dasharray="{dashes}"'
+        path = "".join(
+            f"H{_x(wait * 1000 / (step * steps)):.1f}V{_y(rank / len(waits)):.1f}"
+            for rank, wait in enumerate(sorted(waits), 1)
+        )
+        marks.append(f'<path class="curve" d="M{_LEFT} {_BOTTOM}{path}" {stroke}/>')
+        legend.append(
+            f'<li><svg aria-hidden="true"><path d="M0 5H32" {stroke}/></svg>{escape(label(name))}: '
+            f"median {milliseconds(statistics.median(waits) * 1000)} ms, turns: {len(waits):,}</li>"
+        )
+    return (
+        f'<section><h2>{title}</h2><svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" '
+        f'aria-label="{title}">{"".join(marks)}</svg><ul>{"".join(legend)}</ul></section>'
+    )
+
+
+def _axes(step: float, steps: int) -> str:
+    marks = []
+    for share in (0, 0.25, 0.5, 0.75, 1):
+        marks.append(
+            f'<path class="grid" d="M{_LEFT} {_y(share)}H{_RIGHT}"/>'
+            f'<text x="{_LEFT - 6}" y="{_y(share) + 4}" text-anchor="end">{share:.0%}</text>'
+        )
+    for place in range(steps + 1):
+        x = f"{_x(place / steps):.1f}"
+        marks.append(
+            f'<path class="grid" d="M{x} {_TOP}V{_BOTTOM}"/>'
+            f'<text x="{x}" y="{_BOTTOM + 17}" text-anchor="middle">{place * step:,g}</text>'
+        )
+    marks.append(f'<text x="{_x(0.5)}" y="{_BOTTOM + 37}" text-anchor="middle">milliseconds</text>')
+    return "".join(marks)
+
+
+def _x(share: float) -> float:
+    return _LEFT + share * (_RIGHT - _LEFT)
+
+
+def _y(share: float) -> float:
+    return _BOTTOM - share * (_BOTTOM - _TOP)
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(each * power for each in (1, 2, 5, 10) if each * power >= least)
+
+
+def _table(table: Table) -> str:
+    header = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in table.header)
+    rows = "".join(
+        f'<tr><th scope="row">{escape(title)}</th>'
+        + "".join(f"<td>{escape(cell)}</td>" for cell in cells)
+        + "</tr>"
+        for title, *cells in table.rows
+    )
+    return f'<div class="table"><table><thead><tr>{header}</thead><tbody>{rows}</table></div>'

@@ -1,0 +1,134 @@
+"""Replays calls through the real controller, and notes what each turn was like for the caller."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from voicecache._authority import AllowAll
+from voicecache._cache import VoiceCache
+from voicecache._context import Context
+from voicecache._conversation.agent import Agent
+from voicecache._conversation.turn import TurnResult
+from voicecache._events import Event
+from voicecache._measure.plan import FORMAT, PAUSE_SECONDS, exchanges
+from voicecache._measure.rig import Rig, Timeline, Work, tokens
+from voicecache._outcomes import Lookup, Outcome, Sharing, Source
+from voicecache._speech.segmenter import Segmenter, segment
+from voicecache._speech.text import fold, speakable, visible_length
+from voicecache._transcripts import Call
+from voicecache.ports import Synthesizer
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sample:
+    """One turn. Times are seconds before its first frame, or None if it had none."""
+
+    outcome: Outcome
+    first_audio: float | None
+    speech_delay: float | None
+    #: From when the text of the first piece was known to be complete.
+    after_text: float | None
+    provider_seconds: float | None
+    phases: Mapping[str, float]
+    gaps: tuple[tuple[float, float], ...]
+    #: Where the first sound came from, and whether that was the subject's own repeat.
+    start: Source | None
+    own_start: bool
+    sources: tuple[tuple[str, Source], ...]
+    characters: int
+    shared_characters: int
+    own_characters: int
+
+
+@dataclass(slots=True, repr=False)
+class Log:
+    """Everything that one run did."""
+
+    samples: list[Sample] = field(default_factory=list)
+    work: Work = field(default_factory=Work)
+    lookups: Counter[tuple[str, str]] = field(default_factory=Counter)
+    refusals: Counter[str] = field(default_factory=Counter)
+    hit_entries: set[str] = field(default_factory=set)
+    calls_at_once: int = 0
+    _calls: int = 0
+
+    def on_event(self, event: Event) -> None:
+        if event.name == "lookup":
+            self.lookups[event.kind, event.outcome] += 1
+            if event.outcome == Lookup.HIT:
+                self.hit_entries.add(event.entry)
+        elif event.name == "refusal":
+            self.refusals[event.reason] += 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Replay:
+    """One run. Unless it is `cached`, its turns neither read nor fill the cache."""
+
+    cache: VoiceCache
+    synthesizer: Synthesizer
+    token_rate: float
+    cached: bool
+    log: Log
+
+    async def call(self, call: Call, context: Context) -> None:
+        log, loop = self.log, asyncio.get_running_loop()
+        rig = Rig(self.synthesizer, self.token_rate, log.work)
+        agent = Agent(self.cache, responder=rig, synthesizer=rig, authority=AllowAll())
+        log._calls += 1
+        log.calls_at_once = max(log.calls_at_once, log._calls)
+        async with agent.conversation(context, rig) as conversation:
+            for question, reply in exchanges(call):
+                await asyncio.sleep(PAUSE_SECONDS)
+                rig.timeline, asked = Timeline(reply), loop.time()
+                with rig.timeline.hold:
+                    result = await conversation.ask(question, store=self.cached)
+                log.samples.append(self._sample(context, asked, rig.timeline, result))
+        log._calls -= 1
+
+    def _sample(
+        self, context: Context, asked: float, timeline: Timeline, result: TurnResult
+    ) -> Sample:
+        frame = timeline.first_frame
+        pieces = [it for it in result.parts if it.kind == "speech" and speakable(it.text)]
+        hits = [it.text for it in pieces if it.source is Source.HIT]
+        shared = [text for text in hits if self._is_shared(context, text)]
+        first = pieces[0] if pieces and frame is not None else None
+        complete = _completion(timeline, first.text) if first else None
+        first_token = timeline.token_times[0] if timeline.token_times else asked
+        return Sample(
+            outcome=result.outcome,
+            first_audio=None if frame is None else frame - asked,
+            speech_delay=None if frame is None else frame - first_token,
+            after_text=None if frame is None or complete is None else frame - complete,
+            provider_seconds=timeline.provider_seconds,
+            phases=result.phases,
+            gaps=tuple(timeline.gaps),
+            start=first.source if first else None,
+            own_start=first is not None and first.text in hits and first.text not in shared,
+            sources=tuple((it.kind, it.source) for it in result.parts),
+            characters=sum(len(it.text) for it in segment(result.generated_text)),
+            shared_characters=sum(map(len, shared)),
+            own_characters=sum(map(len, hits)) - sum(map(len, shared)),
+        )
+
+    def _is_shared(self, context: Context, text: str) -> bool:
+        key = self.cache._core.keys.speech(
+            context,
+            Sharing.TENANT,
+            revision=self.synthesizer.revision,
+            text=fold(text, context.locale),
+            format=FORMAT,
+        )
+        return key.digest[:12] in self.log.hit_entries
+
+
+def _completion(timeline: Timeline, piece: str) -> float | None:
+    """When the token came that showed the first piece to be complete: "3." may yet be "3.5"."""
+    segmenter, missing = Segmenter(), visible_length(piece)
+    for token, sent in zip(tokens(timeline.reply), timeline.token_times, strict=False):
+        missing -= sum(visible_length(clause.text) for clause in segmenter.feed(token))
+        if missing <= 0:
+            return sent
+    return timeline.token_times[-1] if timeline.token_times else None

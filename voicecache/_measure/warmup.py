@@ -1,0 +1,164 @@
+"""Warms a cache on many calls while synthesizing only what later calls can be served from.
+
+Every reply goes through the real speech cache with a placeholder for audio, so the real rules do
+the counting. When that stores something the measured calls will look for, the reply is undone and
+spoken again with the real synthesizer for that sentence. Only such entries, and the counts toward
+them, are kept: no placeholder can reach a measurement.
+"""
+
+import hashlib
+import json
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+
+from voicecache._cache import VoiceCache
+from voicecache._caches.audience import KIND as AUDIENCE
+from voicecache._context import Context
+from voicecache._keys import BLANK, SCHEMA, Keys, encode
+from voicecache._measure.plan import FORMAT, Plan
+from voicecache._speech.opening import LENGTHS, openings
+from voicecache._speech.segmenter import segment
+from voicecache._stores.memory import MemoryStore
+from voicecache.ports import Audio, Done, Key, SpeechRequest, Store, Synthesizer, Word
+
+#: Sealed entries, as a store holds them.
+Snapshot = dict[Key, bytes]
+
+KEPT_SECONDS = 86400.0
+_WORD_SECONDS = 0.02
+_WORD = b"\x00\x10\x00\xf0" * round(FORMAT.rate * _WORD_SECONDS / 2)
+
+
+def tenant_of(plan: Plan, revision: str) -> str:
+    """A tenant for this warm-up alone, so that the benchmark can share a store with anything."""
+    digest = hashlib.sha256(encode((SCHEMA, LENGTHS, revision, plan.voice, plan.head_start)))
+    for calls in (plan.warm, plan.measured):
+        digest.update(encode(len(calls)))
+        for call in calls:
+            digest.update(json.dumps((call.subject, call.replies)).encode())
+    return f"voicecache-bench-{digest.hexdigest()[:16]}"
+
+
+class _Journal(MemoryStore):
+    """A store whose latest writes can be looked at and then kept or undone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kept: Snapshot = {}
+        self.latest: Snapshot = {}
+
+    async def get(self, keys: Sequence[Key]) -> tuple[Sequence[bytes | None], bytes]:
+        return [self.latest.get(key) or self.kept.get(key) for key in keys], b"fence"
+
+    async def touch(self, key: Key) -> bytes:
+        return b"fence"
+
+    async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
+        self.latest[key] = value
+        return True
+
+
+class _Placeholder:
+    """Stands in for a synthesizer, except for text that `is_needed`."""
+
+    def __init__(self, real: Synthesizer, is_needed: Callable[[str], bool] | None = None) -> None:
+        self.revision = real.revision
+        self.word_times = real.word_times
+        self._real = real
+        self._is_needed = is_needed
+
+    async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
+        if self._is_needed is not None and self._is_needed(request.text):
+            async for item in self._real.synthesize(request):
+                yield item
+            return
+        words = request.text.split()
+        for place, word in enumerate(words if self.word_times else ()):
+            yield Word(word, place * _WORD_SECONDS, (place + 1) * _WORD_SECONDS)
+        yield Audio(_WORD * len(words), FORMAT)
+        yield Done()
+
+
+async def warm_up(
+    plan: Plan, tenant: str, synthesizer: Synthesizer, secret: str, advance: Callable[[], None]
+) -> Snapshot:
+    """The entries that the warm calls leave behind and the measured calls look for."""
+    keys, journal = Keys(secret.encode()), _Journal()
+
+    def topics(text: str) -> Iterator[str]:
+        for clause in segment(text) + segment(text, clauses=False):
+            for each in (clause.text, *openings(clause.text)):
+                yield keys.text_topic(tenant, each)
+
+    needed = {
+        (owner, topic)
+        for call in plan.measured
+        for reply in call.replies
+        for topic in topics(reply)
+        for owner in (BLANK, keys.owner(tenant, call.subject))
+    }
+
+    async def tell(context: Context, reply: str) -> None:
+        await _speak(cache, context, _Placeholder(synthesizer), reply)
+        made = {
+            key.topic
+            for key in journal.latest
+            if key.kind != AUDIENCE and (key.owner, key.topic) in needed
+        }
+        if made:
+            journal.latest.clear()
+            real = _Placeholder(synthesizer, lambda text: not made.isdisjoint(topics(text)))
+            await _speak(cache, context, real, reply)
+        journal.kept.update(journal.latest)
+        journal.latest.clear()
+
+    # With no copies in memory, undoing the store's writes undoes everything.
+    settings = plan.settings(memory_bytes=0, lookup_timeout=60, provider_timeout=600)
+    async with VoiceCache(journal, secret=secret, settings=settings) as cache:
+        for call in plan.warm:
+            context = plan.context(tenant, call)
+            for reply in call.replies:
+                await tell(context, reply)
+            advance()
+    return {key: value for key, value in journal.kept.items() if (key.owner, key.topic) in needed}
+
+
+async def _speak(cache: VoiceCache, context: Context, synthesizer: Synthesizer, text: str) -> None:
+    async with cache.speech.speak(context, synthesizer, text, format=FORMAT) as pieces:
+        async for piece in pieces:
+            async for _ in piece:
+                pass
+    await cache.flush()
+
+
+async def restore(store: Store, snapshot: Snapshot) -> None:
+    for key, value in snapshot.items():
+        await store.put(key, value, ttl=KEPT_SECONDS, fence=None)
+
+
+class Shelf:
+    """Keeps a snapshot in a store for a day, under keys that no run reads, writes or purges."""
+
+    def __init__(self, store: Store, secret: str, tenant: str) -> None:
+        keys = Keys(secret.encode())
+        self._store = store
+        self._index = Key(keys.tenant(f"{tenant}-kept"), "bench", BLANK, BLANK, keys.digest(tenant))
+
+    async def save(self, snapshot: Snapshot) -> None:
+        await restore(self._store, {self._place(key): value for key, value in snapshot.items()})
+        await restore(self._store, {self._index: json.dumps(list(snapshot)).encode()})
+
+    async def load(self) -> Snapshot | None:
+        """The snapshot, unless any of it is gone."""
+        [index], _ = await self._store.get([self._index])
+        if index is None:
+            return None
+        snapshot = {}
+        for key in map(Key._make, json.loads(bytes(index))):
+            [value], _ = await self._store.get([self._place(key)])
+            if value is None:
+                return None
+            snapshot[key] = value
+        return snapshot
+
+    def _place(self, key: Key) -> Key:
+        return key._replace(tenant=self._index.tenant)
