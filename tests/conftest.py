@@ -5,6 +5,8 @@ from hypothesis import settings
 
 from voicecache._hub import silence_telemetry
 
+pytest_plugins = ["tests.redis_servers"]
+
 silence_telemetry()
 os.environ.pop("VOICECACHE_SECRET", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -89,7 +89,9 @@ class Keys:
             raise InputError("a model request must not be empty")
         content = (*_access(context), revision, request, question)
         topic = BLANK if question is None else self.text_topic(context.tenant, question)
-        return self.scoped(context, "response", sharing, topic, content)
+        key = self.scoped(context, "response", sharing, topic, content)
+        # A store may shard by topic, so steps without a question must not all have the same one.
+        return key._replace(topic=key.digest[:32]) if question is None else key
 
     def speech(
         self,

@@ -268,8 +268,8 @@ class Store(Protocol):
     async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
         """Store atomically unless the fence has changed. With `None`, store in any case."""
 
-    async def purge(self, selector: Selector, *, dry_run: bool = False) -> int:
-        """Replace the tenant's fences, delete what matches and count it."""
+    async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
+        """Replace the fences of the selectors' one tenant, delete what matches any, count it."""
 
     async def usage(self) -> Mapping[str, Usage]:
         """What is held, by kind."""
