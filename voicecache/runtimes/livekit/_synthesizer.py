@@ -1,0 +1,197 @@
+"""A LiveKit TTS plugin as a `Synthesizer`, which says `Done` only for audio that is whole."""
+
+import asyncio
+import contextvars
+import hashlib
+import json
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from livekit.agents import APIConnectOptions, APIError, tts
+from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT, TimedString
+
+from voicecache import AudioFormat, InputError, ProviderError
+from voicecache.ports import Audio, Done, SpeechRequest, Word
+from voicecache.runtimes._call import checked_revision
+from voicecache.runtimes.livekit._options import Options, Unreadable, describe
+
+#: How far word times may stray from each other and from the audio, in seconds.
+SLACK = 0.05
+_MARKUP = re.compile(r"<[^<>]*>|\[[^\[\]]*\]")
+
+
+class OptionsChanged(ProviderError):
+    """The plugin no longer has the options that the key was made from. No audio was given."""
+
+
+class Unconfirmed(ProviderError):
+    """All the audio was given and may be played, but it is not known to be fit to store."""
+
+
+class Voice:
+    """One plugin, with the options that it had when this was made."""
+
+    def __init__(
+        self,
+        plugin: tts.TTS[Any],
+        revision: str,
+        options: Options | None = None,
+        connection: APIConnectOptions | None = None,
+    ) -> None:
+        if plugin.num_channels != 1 or not 8000 <= plugin.sample_rate <= 48000:
+            raise Unreadable("its audio is not mono at 8 to 48 kHz")
+        self.format = AudioFormat(plugin.sample_rate)
+        self._plugin = plugin
+        self._options = options
+        self._described = describe(plugin, options)
+        self._connection = connection or APIConnectOptions(max_retry=0)
+        # The plugin finds its HTTP session in a context variable, and a shared fill has none.
+        self._variables = contextvars.copy_context()
+        self.revision = digest([revision, self._described])
+        able, cartesia = plugin.capabilities, plugin.provider == "Cartesia"
+        # Cartesia marks an error on its WebSocket as done, and the plugin reads that as success.
+        # Only word times tell the two apart, so without them its HTTP route is used.
+        self._streams = able.streaming and (able.aligned_transcript or not cartesia)
+        self._needs_words = cartesia and self._streams
+        # Other plugins may time a normalised text, or restart their clock in each chunk. Their
+        # times are kept as far as they fit, but no clause is cut out by them.
+        self.word_times = self._needs_words
+
+    @property
+    def outdated(self) -> bool:
+        try:
+            return describe(self._plugin, self._options) != self._described
+        except Unreadable:
+            return True
+
+    async def synthesize(self, request: SpeechRequest) -> AsyncGenerator[Audio | Word | Done]:
+        # The plugin's own retries would join partial audio to whole audio.
+        retries, started = 0, False
+        while True:
+            try:
+                async with aclosing(self._attempt(request.text)) as items:
+                    async for item in items:
+                        started = True
+                        yield item
+                break
+            except APIError as error:
+                if started or not error.retryable or retries >= self._connection.max_retry:
+                    raise ProviderError(f"{self._plugin.label} failed") from error
+                await asyncio.sleep(self._connection.retry_interval if retries else 0.1)
+                retries += 1
+        if retries:
+            yield self._padding()
+            raise Unconfirmed("it came from a retry")
+        yield Done()
+
+    async def _attempt(self, text: str) -> AsyncGenerator[Audio | Word]:
+        if self.outdated:
+            raise OptionsChanged(f"the options of {self._plugin.label} were changed")
+        times, seconds, ended = _Times(), 0.0, False
+        async with self._variables.run(self._open, text) as stream:
+            async for event in stream:
+                # Some plugins take their options when they connect, not when they are asked.
+                if not seconds and self.outdated:
+                    raise OptionsChanged(f"the options of {self._plugin.label} were changed")
+                frame = event.frame
+                for timed in frame.userdata.get(USERDATA_TIMED_TRANSCRIPT, ()):
+                    if word := times.take(timed):
+                        yield word
+                seconds, ended = seconds + frame.duration, event.is_final
+                yield Audio(frame.data.tobytes(), AudioFormat(frame.sample_rate))
+        # Status 499 ends a stream with no error, and with no final frame.
+        if not ended or times.fall_short_of(text, seconds):
+            raise ProviderError(f"{self._plugin.label} stopped before the end of the text")
+        if self._needs_words and not times.reach_end_of(text):
+            yield self._padding()
+            raise Unconfirmed(
+                "its word times do not show that it finished; "
+                "with word_timestamps=False it is cached over HTTP"
+            )
+
+    def _open(self, text: str) -> tts.SynthesizeStream | tts.ChunkedStream:
+        once = APIConnectOptions(max_retry=0, timeout=self._connection.timeout)
+        if not self._streams:
+            return self._plugin.synthesize(text, conn_options=once)
+        stream = self._plugin.stream(conn_options=once)
+        stream.push_text(text)
+        stream.end_input()
+        return stream
+
+    def _padding(self) -> Audio:
+        """A piece that ends in an error loses its last partial frame. Let that be silence."""
+        return Audio(bytes(self.format.rate // 50 * 2), self.format)
+
+
+class _Times:
+    """The timed words of one request."""
+
+    def __init__(self) -> None:
+        self._letters: list[str] = []
+        self._start = self._end = 0.0
+        self._sound = True
+
+    def take(self, timed: TimedString) -> Word | None:
+        """The word, unless its time or an earlier one ran backwards."""
+        if not (letters := _letters(timed)):
+            return None
+        self._letters.append(letters)
+        start, end = timed.start_time, timed.end_time
+        if not (isinstance(start, int | float) and isinstance(end, int | float)):
+            self._sound = False
+        elif self._sound and self._end - SLACK <= start < end:
+            self._start, self._end = start, end
+            return Word(str(timed), start, end)
+        self._sound = False
+        return None
+
+    def fall_short_of(self, text: str, seconds: float) -> bool:
+        said, wanted = "".join(self._letters), _letters(text)
+        stopped = bool(said) and said != wanted and wanted.startswith(said)
+        # Times can arrive ahead of their audio.
+        return stopped or seconds < max((self._start + self._end) / 2, self._end - 3 * SLACK)
+
+    def reach_end_of(self, text: str) -> bool:
+        return bool(self._letters) and _letters(text).endswith(self._letters[-1])
+
+
+class PluginSynthesizer:
+    """LiveKit TTS plugins as the synthesizer of a voicecache `Agent`.
+
+    A context's `voice` names one of `voices`. Raise `revision` when a voice changes at its vendor.
+    The plugins stay yours to close, and their options must not change.
+    """
+
+    def __init__(
+        self, voices: Mapping[str, tts.TTS[Any]], *, revision: str, options: Options | None = None
+    ) -> None:
+        if not (isinstance(voices, Mapping) and voices) or not all(
+            isinstance(plugin, tts.TTS) for plugin in voices.values()
+        ):
+            raise InputError("voices must map each voice's name to a LiveKit TTS plugin")
+        checked_revision(revision)
+        self._voices: dict[str, Voice] = {}
+        for name, plugin in voices.items():
+            try:
+                self._voices[name] = Voice(plugin, revision, options)
+            except Unreadable as why:
+                raise InputError(f"{plugin.label} cannot be cached: {why}") from None
+        self.revision = digest(sorted((name, it.revision) for name, it in self._voices.items()))
+        self.word_times = all(voice.word_times for voice in self._voices.values())
+
+    def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
+        if request.voice not in self._voices:
+            raise ProviderError(f"the voice must be one of: {', '.join(self._voices)}")
+        if request.settings:
+            raise ProviderError("a plugin takes no voice_settings: give each variant a name")
+        return self._voices[request.voice].synthesize(request)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, _MARKUP.sub("", text).casefold()))

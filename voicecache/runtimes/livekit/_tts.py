@@ -1,0 +1,219 @@
+"""The TTS that a session is given: the speech cache in front of the user's plugin."""
+
+import asyncio
+import unicodedata
+from collections.abc import AsyncIterator
+from typing import Any
+
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, tts, utils
+from livekit.agents.types import TimedString
+
+from voicecache import Refused, Sharing, VoiceCacheError
+from voicecache.caches import Piece
+from voicecache.runtimes.livekit._floor import Floor
+from voicecache.runtimes.livekit._options import Options
+from voicecache.runtimes.livekit._synthesizer import OptionsChanged, Unconfirmed, Voice
+
+#: A stored piece lets other tasks run after its first frame, and then after so many.
+BURST = 10
+
+
+class CachedTTS(tts.TTS[Any]):
+    def __init__(
+        self,
+        floor: Floor,
+        plugin: tts.TTS[Any],
+        *,
+        revision: str,
+        sharing: Sharing,
+        options: Options | None,
+    ) -> None:
+        Voice(plugin, revision, options)  # refuses a plugin that cannot be keyed
+        self._plugin = plugin
+        super().__init__(
+            capabilities=tts.TTSCapabilities(streaming=True, aligned_transcript=True),
+            sample_rate=plugin.sample_rate,
+            num_channels=1,
+        )
+        self._floor = floor
+        self._revision = revision
+        self._sharing = sharing
+        self._options = options
+        plugin.on("metrics_collected", self._relay_metrics)
+
+    def __getattr__(self, name: str) -> Any:
+        """`update_options`, and whatever else is the plugin's own."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._plugin, name)
+
+    @property
+    def model(self) -> str:
+        return self._plugin.model
+
+    @property
+    def provider(self) -> str:
+        return self._plugin.provider
+
+    def stream(
+        self, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
+    ) -> tts.SynthesizeStream:
+        return _Speech(self, conn_options)
+
+    def synthesize(
+        self, text: str, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
+    ) -> tts.ChunkedStream:
+        once = APIConnectOptions(max_retry=0, timeout=conn_options.timeout)
+        return self._synthesize_with_stream(text, conn_options=once)
+
+    def prewarm(self) -> None:
+        self._plugin.prewarm()
+
+    def emit(self, event: Any, *args: Any) -> None:
+        # Usage is what the vendor bills, so it comes from the plugin's requests alone.
+        if event != "metrics_collected":
+            super().emit(event, *args)
+
+    def detach(self) -> None:
+        self._plugin.off("metrics_collected", self._relay_metrics)
+
+    async def aclose(self) -> None:
+        self.detach()
+        await self._plugin.aclose()
+
+    def _relay_metrics(self, metrics: object) -> None:
+        super().emit("metrics_collected", metrics)
+
+
+class _Speech(tts.SynthesizeStream):
+    """One reply: text in as it is generated, and audio with timed words out."""
+
+    def __init__(self, owner: CachedTTS, connection: APIConnectOptions) -> None:
+        super().__init__(tts=owner, conn_options=APIConnectOptions(max_retry=0))
+        self._owner = owner
+        self._connection = connection
+        self._speech = owner._floor.running_speech()
+        self._reply = owner._floor.turn(self._speech)
+        # On a barge-in LiveKit cancels its own streams, and leaves the application's alone.
+        self._turn = owner._floor.turn(None)
+        self._received: list[str] = []
+        self._said: list[str] = []
+        self._seconds = 0.0
+
+    async def _run(self, output_emitter: tts.AudioEmitter) -> None:
+        output_emitter.initialize(
+            request_id=utils.shortuuid(),
+            sample_rate=self._owner.sample_rate,
+            num_channels=1,
+            mime_type="audio/pcm",
+            stream=True,
+        )
+        output_emitter.start_segment(segment_id=utils.shortuuid())
+        try:
+            while not await self._speak(output_emitter):
+                pass
+        except Refused as refusal:
+            raise self._owner._floor.refused(self._speech, self._turn, refusal) from None
+        except VoiceCacheError as error:
+            # LiveKit drops what the emitter still holds, and that audio is sound.
+            output_emitter.end_input()
+            await output_emitter.join()
+            cause = error.__cause__
+            raise cause if isinstance(cause, APIError) else APIError(str(error)) from None
+        if not self._seconds:  # an emoji alone, say: LiveKit takes no audio at all for a failure
+            output_emitter.push(bytes(self._owner.sample_rate // 50 * 2))
+
+    async def _speak(self, emitter: tts.AudioEmitter) -> bool:
+        """Say what is left. False means that the voice changed, so the rest needs new keys."""
+        owner, turn = self._owner, self._turn
+        voice = Voice(owner._plugin, owner._revision, owner._options, self._connection)
+        cache = await turn.call._cache()
+        context = turn.call.context
+        async with cache.speech.speak(
+            context,
+            voice,
+            self._text(),
+            format=voice.format,
+            sharing=owner._sharing,
+            gate=turn.gate,
+            per_call=True,
+        ) as pieces:
+            async for piece in pieces:
+                if voice.outdated or turn.call.context is not context:
+                    return False
+                await turn.gate.admit(expires=min(self._reply.expires, piece.expires))
+                began = self._seconds
+                try:
+                    await self._play(piece, emitter)
+                except OptionsChanged:
+                    if self._seconds > began:
+                        raise
+                    return False
+        return True
+
+    async def _play(self, piece: Piece, emitter: tts.AudioEmitter) -> None:
+        self._mark_started()
+        owner, turn, count = self._owner, self._turn, 0
+        captions = _Captions(piece, self._seconds, self._said[-1] if self._said else "")
+        timed = owner._plugin.capabilities.aligned_transcript
+        try:
+            async for frame in piece:
+                await turn.gate.admit()
+                if count % BURST == 0:
+                    emitter.push_timed_transcript(captions.words() if timed else captions.rest())
+                emitter.push(frame)
+                self._seconds += len(frame) / 2 / owner.sample_rate
+                if count % BURST == 0:
+                    await asyncio.sleep(0)
+                count += 1
+        except Unconfirmed as why:
+            turn.call._pass_through(f"some speech of {owner._plugin.label}", str(why))
+        emitter.push_timed_transcript(captions.words() + captions.rest(end=self._seconds))
+        emitter.flush()
+        self._said.append(piece.text)
+
+    async def _text(self) -> AsyncIterator[str]:
+        if unsaid := _after("".join(self._received), "".join(self._said)):
+            yield unsaid
+        async for delta in self._input_ch:
+            if isinstance(delta, str):
+                self._received.append(delta)
+                yield delta
+
+
+class _Captions:
+    """A piece's text as timed strings, each part once. They add up to the same text on a hit."""
+
+    def __init__(self, piece: Piece, start: float, previous: str) -> None:
+        spaced = previous and unicodedata.east_asian_width(previous[-1]) not in "WF"
+        self._piece = piece
+        self._text = f" {piece.text}" if spaced else piece.text
+        self._start = self._end = start
+        self._words = self._offset = 0
+
+    def words(self) -> list[TimedString]:
+        timed = []
+        for word in self._piece.words[self._words :]:
+            self._words += 1
+            if self._offset < len(self._text):
+                end = self._text.index(word.text, self._offset) + len(word.text)
+                self._end = self._start + word.end
+                text, self._offset = self._text[self._offset : end], end
+                timed.append(TimedString(text, self._start + word.start, self._end))
+        return timed
+
+    def rest(self, end: float | None = None) -> list[TimedString]:
+        text, self._offset = self._text[self._offset :], len(self._text)
+        if not text:
+            return []
+        if end is None:
+            return [TimedString(text, self._end)]
+        return [TimedString(text, min(self._end, end), end)]
+
+
+def _after(text: str, said: str) -> str:
+    """What follows `said`, which is the start of `text` apart from spacing and normal form."""
+    text, at = unicodedata.normalize("NFC", text), 0
+    for character in "".join(said.split()):
+        at = text.find(character, at) + 1 or at
+    return text[at:]
