@@ -1,20 +1,16 @@
 """Pieces of speech as a caller receives them: stored or still arriving, in 20 ms frames."""
 
-import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from voicecache._caches.fills import Reader
+from voicecache._caches.recording import Pace, Recording
 from voicecache._errors import ProviderError
 from voicecache._events import Events
 from voicecache._outcomes import Lookup, Source
-from voicecache._speech.clip import Aligner, Clip, Mark
-from voicecache._speech.converter import Converter
-from voicecache.ports import Audio, AudioFormat, Done, SpeechRequest, Synthesizer, Word
+from voicecache._speech.clip import Mark
+from voicecache.ports import AudioFormat, Word
 
 FRAMES_PER_SECOND = 50
-#: A large chunk is converted in slices, so that its first frame does not wait for its last.
-_SLICE = 16_384
 
 
 def frame_bytes(format: AudioFormat) -> int:
@@ -29,9 +25,10 @@ class Piece:
 
     __slots__ = (
         "_events",
+        "_format",
         "_marks",
-        "_origin",
-        "_size",
+        "_pace",
+        "_recording",
         "_told",
         "expires",
         "lookup",
@@ -42,10 +39,10 @@ class Piece:
     def __init__(
         self,
         text: str,
-        origin: Clip | Reader[bytes | Mark],
+        recording: Recording,
         format: AudioFormat,
         events: Events,
-        *,
+        pace: Pace,
         source: Source,
         lookup: Lookup | None = None,
         expires: float = math.inf,
@@ -57,18 +54,20 @@ class Piece:
         self.lookup = lookup
         #: Unix time from which the piece must not be played.
         self.expires = expires
-        self._origin: Clip | Reader[bytes | Mark] | None = origin
-        self._marks: Sequence[Mark] = origin.marks if isinstance(origin, Clip) else ()
-        self._size = frame_bytes(format)
+        self._recording: Recording | None = recording
+        self._marks: Sequence[Mark] = ()
+        self._format = format
         self._events = events
+        self._pace = pace
         self._told = told
 
     @property
     def words(self) -> list[Word]:
-        """The word times known so far, in seconds from the start of the piece."""
-        origin, marks = self._origin, self._marks
-        if isinstance(origin, Reader):
-            marks = [item for item in origin.fill.items if isinstance(item, Mark)]
+        """The word times known so far, in seconds from the piece's first frame.
+
+        A join can move them until that frame has been taken. From then on the list only grows.
+        """
+        marks = self._marks if self._recording is None else self._recording.marks()
         begins = [0, *(mark.offset for mark in marks)]
         return [
             Word(self.text[begin : mark.offset].strip(), mark.start, mark.end)
@@ -76,22 +75,20 @@ class Piece:
         ]
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        origin, size = self._origin, self._size
-        if origin is None:
+        recording, size = self._recording, frame_bytes(self._format)
+        if recording is None:
             raise ProviderError("a piece can be read once, and only while its utterance is open")
-        reader = origin if isinstance(origin, Reader) else None
-        audio, at, used = origin.audio if isinstance(origin, Clip) else b"", 0, False
+        audio, at, ended, used = b"", 0, False, False
         while True:
-            while reader is not None and len(audio) - at < size:
-                item = await reader.next()
-                if item is None:
-                    reader = None
-                elif isinstance(item, bytes):
-                    audio, at = audio[at:] + item, 0
+            while len(audio) - at < size and not ended:
+                more = await recording.read()
+                audio, at, ended = audio[at:] + more, 0, not more
             if at >= len(audio):
                 break
-            yield audio[at : at + size]
+            frame = audio[at : at + size]
+            yield frame
             at += size
+            self._pace.spend(len(frame) / size / FRAMES_PER_SECOND)
             if not used:  # the consumer came back for more, so the first frame passed its gate
                 used = True
                 self._events.emit("use", kind="speech", outcome=self.source, amount=len(self.text))
@@ -101,46 +98,7 @@ class Piece:
 
     def _release(self) -> None:
         """Let go of the audio and the fill. The text and its word times stay."""
-        origin, self._origin, self._told = self._origin, None, None
-        if isinstance(origin, Reader):
-            self._marks = [item for item in origin.fill.items if isinstance(item, Mark)]
-            origin.close()
-
-
-async def render(
-    synthesizer: Synthesizer, request: SpeechRequest
-) -> AsyncIterator[bytes | Mark | Done]:
-    """A synthesizer's stream as whole samples in the wanted format, and words placed in text."""
-    converter, aligner, heard = Converter(request.format), Aligner(request.text), False
-    stream = synthesizer.synthesize(request)
-    try:
-        async for item in stream:
-            if isinstance(item, Audio):
-                for at in range(0, len(item.data), _SLICE):
-                    if at:
-                        await asyncio.sleep(0)
-                    if audio := converter.feed(Audio(item.data[at : at + _SLICE], item.format)):
-                        heard = True
-                        yield audio
-            elif isinstance(item, Word):
-                if mark := aligner.place(item):
-                    yield mark
-            elif isinstance(item, Done):
-                if audio := converter.finish():
-                    yield audio
-                elif not heard:
-                    raise ProviderError("the synthesizer returned no audio")
-                if item.truncated:
-                    raise ProviderError("the synthesizer cut its audio short")
-                yield item
-            else:
-                kind = type(item).__name__
-                raise ProviderError(f"a synthesizer yields Audio, Word and Done, not {kind}")
-    finally:
-        if aclose := getattr(stream, "aclose", None):
-            await aclose()
-
-
-def as_clip(items: Sequence[bytes | Mark]) -> Clip:
-    audio = b"".join(item for item in items if isinstance(item, bytes))
-    return Clip(audio, tuple(item for item in items if isinstance(item, Mark)))
+        recording, self._recording, self._told = self._recording, None, None
+        if recording is not None:
+            self._marks = recording.marks()
+            recording.close()

@@ -4,81 +4,66 @@ A stored clause is handed on as soon as its text is known. Neighbouring misses w
 their run and go out as one request, which is then cut into clauses by its word times.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
+import math
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from voicecache._caches.audience import Audience
-from voicecache._caches.core import Core
-from voicecache._caches.fills import Admission, Fill, Job
-from voicecache._caches.pieces import Piece, as_clip, render
-from voicecache._caches.vault import Codec, Entry, Fence, Found
-from voicecache._context import Context
+from voicecache._caches.continuation import Continuation
+from voicecache._caches.fills import Reader
+from voicecache._caches.head_start import RESERVE, HeadStart, Latencies
+from voicecache._caches.pieces import Piece
+from voicecache._caches.recording import Pace, Recording
+from voicecache._caches.rendering import Order
+from voicecache._caches.shelf import Place, Shelf
 from voicecache._errors import InputError
-from voicecache._outcomes import Sharing, Source
-from voicecache._speech.clip import Clip, Mark, cut
+from voicecache._outcomes import Source
+from voicecache._speech.clip import Clip, Mark
 from voicecache._speech.segmenter import Clause, Segmenter
-from voicecache._speech.text import MAX_TEXT, fold, speakable
-from voicecache.ports import AudioFormat, Done, Key, SpeechRequest, Synthesizer
+from voicecache._speech.text import MAX_TEXT, speakable
+from voicecache.ports import SpeechRequest, Synthesizer
 
-CLIP = Codec(Clip.to_bytes, Clip.from_bytes)
-MAX_AUDIO_SECONDS = 180
 _WIDE_PAUSES = tuple("，、；：")
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class _Wanted:
-    """Text that was looked up: where it would be stored and shared, and what was there."""
-
-    text: str
-    key: Key | None = None
-    shared: Key | None = None
-    found: Found[Clip] | None = None
-
-    @property
-    def fence(self) -> Fence | None:
-        return self.found.fence if self.found else None
-
-
-@dataclass(slots=True, kw_only=True, repr=False)
+@dataclass(slots=True, repr=False)
 class Planner:
     """The plan of one utterance."""
 
-    core: Core
-    audience: Audience
-    context: Context
+    shelf: Shelf
     synthesizer: Synthesizer
-    revision: str
-    format: AudioFormat
-    sharing: Sharing
-    gate: Admission | None
     per_call: bool
-    _said: str = ""
+    latencies: Latencies
+    pace: Pace
+    #: The text of the latest piece, or what the caller heard before the utterance.
+    said: str
+    #: The latest piece's audio, while its sentence goes on.
+    _unfinished: Recording | None = None
 
     async def pieces(self, text: str | AsyncIterable[str]) -> AsyncGenerator[Piece]:
-        run: list[_Wanted] = []
+        run: list[Place] = []
         async for clause in self._clauses(text):
             if speakable(clause.text):
-                wanted = await self._find(clause.text)
-                hit = wanted.found is not None and wanted.found.entry is not None
-                if hit or await self._goes_alone(wanted, run, clause):
+                place = await self.shelf.find(clause.text)
+                if place.entry is not None or await self._goes_alone(place, run, clause):
                     if run:
                         yield await self._piece(run, after=clause.text)
-                    yield await self._piece([wanted])
+                    yield await self._piece([place])
                     run = []
                 else:
-                    run.append(wanted)
+                    run.append(place)
             elif clause.text:  # punctuation or an emoji, which a synthesizer answers with nothing
                 if run:
                     yield await self._piece(run)
-                events, run = self.core.events, []
-                yield Piece(clause.text, Clip(b""), self.format, events, source=Source.COMPUTED)
-            if run and clause.ends_sentence:
-                yield await self._piece(run)
                 run = []
+                yield self._wrap(clause.text, Recording(Clip(b"")), Source.COMPUTED)
+            if clause.ends_sentence:
+                if run:
+                    yield await self._piece(run)
+                run, self._unfinished = [], None
 
     async def _clauses(self, text: str | AsyncIterable[str]) -> AsyncIterator[Clause]:
-        segmenter = Segmenter(clauses=self.core.settings.clauses)
+        segmenter = Segmenter(clauses=self.shelf.core.settings.clauses)
         if isinstance(text, str):
             for clause in segmenter.feed(text):
                 yield clause
@@ -93,121 +78,99 @@ class Planner:
         for clause in segmenter.finish():
             yield clause
 
-    async def _find(self, text: str) -> _Wanted:
-        sharing = self.core.effective(self.sharing)
-        if sharing is Sharing.NONE:
-            return _Wanted(text)
-        key = self._key(text, sharing)
-        keys = [key]
-        if sharing is Sharing.SUBJECT and self.core.sharing_allowed:
-            keys.insert(0, self._key(text, Sharing.TENANT))
-        where, found = await self.core.lookup(self.context, keys, CLIP, self.gate)
-        counts = len(keys) == 2 and self.audience.enabled and not self.context.anonymous
-        if found.entry is not None and where is not key:
-            counts = False
-        return _Wanted(text, key, keys[0] if counts else None, found)
-
-    def _key(self, text: str, sharing: Sharing) -> Key:
-        folded = fold(text, self.context.locale)
-        return self.core.keys.speech(
-            self.context, sharing, revision=self.revision, text=folded, format=self.format
-        )
-
-    async def _goes_alone(self, wanted: _Wanted, run: Sequence[_Wanted], clause: Clause) -> bool:
+    async def _goes_alone(self, place: Place, run: Sequence[Place], clause: Clause) -> bool:
         """Without word times nothing can be cut out, so a clause about to be shared goes alone."""
-        if self.synthesizer.word_times or wanted.shared is None or wanted.fence is None:
+        if self.synthesizer.word_times or (clause.ends_sentence and not run):
             return False
-        if clause.ends_sentence and not run:
-            return False
-        return await self.audience.would_share(self.context, wanted.shared)
+        return await self.shelf.would_share(place)
 
-    async def _piece(self, run: Sequence[_Wanted], after: str = "") -> Piece:
-        text = _joined([wanted.text for wanted in run])
-        before, self._said = self._said, text
+    async def _piece(self, run: Sequence[Place], after: str = "") -> Piece:
+        shelf = self.shelf
+        text = _joined([place.text for place in run])
+        before, self.said = self.said, text
         whole = run[0] if len(run) == 1 else None
         if whole is None and not self.synthesizer.word_times:
-            whole = await self._find(text)
-        if whole is not None and whole.found is not None and (entry := whole.found.entry):
-            return Piece(
-                text,
-                entry.value,
-                self.format,
-                self.core.events,
-                source=Source.HIT,
-                lookup=whole.found.outcome,
-                expires=entry.expires,
-                told=partial(self._count, whole, entry),
-            )
+            whole = await shelf.find(text)
+        if whole is not None and (entry := whole.entry) is not None:
+            recording = self._unfinished = self._recording(entry.value)
+            told = partial(shelf.count, whole, entry)
+            return self._wrap(text, recording, Source.HIT, whole, entry.expires, told)
         request = SpeechRequest(
             text=text,
-            locale=self.context.locale,
-            voice=self.context.voice,
-            settings=dict(self.context.voice_settings),
-            format=self.format,
+            locale=shelf.context.locale,
+            voice=shelf.context.voice,
+            settings=dict(shelf.context.voice_settings),
+            format=shelf.format,
             before=before,
             after=after,
         )
-        return self._live(request, run, [whole] if whole else run)
+        return await self._live(request, run, [whole] if whole else run)
 
-    def _live(
-        self, request: SpeechRequest, run: Sequence[_Wanted], parts: Sequence[_Wanted]
+    async def _live(
+        self, request: SpeechRequest, run: Sequence[Place], parts: Sequence[Place]
     ) -> Piece:
         """Synthesize `run`, and store it as `parts`: its clauses, or itself as a whole."""
-        core = self.core
+        shelf, settings, opening = self.shelf, self.shelf.core.settings, None
+        may_start = settings.head_start and self.synthesizer.word_times
+        if may_start and self._unfinished is None and run[0].fence is not None:
+            # Before the fill begins, so that no purge falls between its audio and this fence.
+            opening = await shelf.find_opening(run[0].text)
+        first = may_start and not request.before
+        order = Order(shelf, self.synthesizer, request, run, parts, opening)
+        ready = partial(self._record, len(request.text), self.pace.now()) if first else None
+        reader = shelf.core.fills.open(order.job(self.per_call, ready), shelf.gate)
+        source, expires = reader.source, math.inf
+        if first and opening is not None and (entry := opening.entry) is not None:
+            recording: Recording
+            recording = head = HeadStart(
+                reader, entry.value, shelf.format, self.pace, settings.lead
+            )
+            covered = len(entry.value.audio) / shelf.format.bytes_per_second - RESERVE
+            wait = self.latencies.expected(shelf.revision, len(request.text)) - covered
+            try:
+                if await head.hold_back(self.pace.now() + wait):
+                    source, expires = Source.HEAD_START, entry.expires
+            except BaseException:
+                reader.close()
+                raise
+        else:
+            recording = self._recording(reader)
+        self._unfinished = recording
+        told = partial(order.told, reader.fill)
+        return self._wrap(request.text, recording, source, parts[0], expires, told)
 
-        def entries(items: Sequence[bytes | Mark]) -> list[tuple[_Wanted, Key, Entry[Clip]]]:
-            clip, texts = as_clip(items), [part.text for part in parts]
-            clips = [clip] if len(parts) == 1 else cut(clip, request.text, texts, self.format)
-            return [
-                (part, part.key, core.vault.entry(part.key, each, core.settings.speech_ttl))
-                for part, each in zip(parts, clips or (), strict=False)
-                if part.key is not None
-            ]
+    def _record(self, characters: int, started: float) -> None:
+        self.latencies.record(self.shelf.revision, characters, self.pace.now() - started)
 
-        async def commit(items: list[bytes | Mark], done: Done) -> None:
-            if any(part.fence for part in parts):
-                for part, key, entry in entries(items):
-                    await core.vault.put(key, CLIP, entry, part.fence)
+    def _recording(self, origin: Clip | Reader[bytes | Mark]) -> Recording:
+        if self._unfinished is None:
+            return Recording(origin)
+        return Continuation(origin, self._unfinished, self.shelf.format, self.pace)
 
-        def told(fill: Fill[bytes | Mark]) -> None:
-            if any(part.shared for part in parts):
-                for part, _, entry in entries(fill.items):
-                    self._count(part, entry)
-            if len(parts) < len(run):
-                for wanted in run:
-                    self._count(wanted, None)
-
-        keyed = all(part.key for part in parts)
-        job: Job[bytes | Mark] = Job(
-            kind="speech",
-            tenant=self.context.tenant,
-            provider=self.revision,
-            produce=partial(render, self.synthesizer, request),
-            commit=commit,
-            size=lambda item: len(item) if isinstance(item, bytes) else 0,
-            max_size=MAX_AUDIO_SECONDS * self.format.bytes_per_second,
-            identity=(request.text, *((part.key, part.fence) for part in parts)) if keyed else None,
-            per_call=self.per_call,
-        )
-        reader = core.fills.open(job, self.gate)
+    def _wrap(
+        self,
+        text: str,
+        recording: Recording,
+        source: Source,
+        place: Place | None = None,
+        expires: float = math.inf,
+        told: Callable[[], None] | None = None,
+    ) -> Piece:
+        shelf, lookup = self.shelf, place.found.outcome if place and place.found else None
         return Piece(
-            request.text,
-            reader,
-            self.format,
-            core.events,
-            source=reader.source,
-            lookup=parts[0].found.outcome if parts[0].found else None,
-            told=partial(told, reader.fill),
+            text,
+            recording,
+            shelf.format,
+            shelf.core.events,
+            self.pace,
+            source,
+            lookup,
+            expires,
+            told,
         )
-
-    def _count(self, wanted: _Wanted, entry: Entry[Clip] | None) -> None:
-        if wanted.shared is not None and wanted.fence is not None:
-            self.core.background.start(self._share(wanted.shared, entry, wanted.fence))
-
-    async def _share(self, shared: Key, entry: Entry[Clip] | None, fence: Fence) -> None:
-        if await self.audience.count(self.context, shared, fence) and entry is not None:
-            await self.core.vault.put(shared, CLIP, entry, fence)
 
 
 def _joined(clauses: Sequence[str]) -> str:
+    if len(clauses) == 1:
+        return clauses[0]
     return "".join(text if text.endswith(_WIDE_PAUSES) else f"{text} " for text in clauses).strip()

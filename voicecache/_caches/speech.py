@@ -9,11 +9,13 @@ from voicecache._caches.audience import Audience
 from voicecache._caches.core import Core, checked_sharing
 from voicecache._caches.fills import Admission
 from voicecache._caches.pieces import Piece
-from voicecache._caches.planner import Planner
+from voicecache._caches.recording import Pace
+from voicecache._caches.shelf import Shelf
 from voicecache._context import Context, checked_context, checked_name
 from voicecache._errors import InputError, ProviderError
 from voicecache._outcomes import Sharing
-from voicecache._speech.text import checked_text
+from voicecache._speech.segmenter import first_clause
+from voicecache._speech.text import checked_text, speakable
 from voicecache.ports import AudioFormat, Synthesizer
 
 
@@ -100,8 +102,15 @@ class Utterance:
 
 class SpeechCache:
     def __init__(self, core: Core) -> None:
+        # These load numpy, which `import voicecache` should not pay for, nor the first caller.
+        from voicecache._caches.head_start import Latencies
+        from voicecache._caches.planner import Planner
+
         self._core = core
         self._audience = Audience(core)
+        self._latencies = Latencies()
+        self._planner = Planner
+        self._now = asyncio.get_running_loop().time
 
     def speak(
         self,
@@ -113,26 +122,57 @@ class SpeechCache:
         sharing: Sharing = Sharing.SUBJECT,
         gate: Admission | None = None,
         per_call: bool = False,
+        before: str = "",
     ) -> Utterance:
         """Audio for a text, whole or still streaming, from the cache where it can be.
 
         `gate` is checked around each lookup and before each synthesis. Checking it again before
         each frame is up to you. `per_call` says that the synthesizer belongs to this call: it
-        keeps the caller's context variables and nobody joins its requests.
+        keeps the caller's context variables and nobody joins its requests. `before` is what was
+        just said in the same reply: it guides prosody, and rules out a head start.
         """
         if not isinstance(text, AsyncIterable):
             checked_text(text)
-        if not isinstance(format, AudioFormat):
-            raise InputError(f"format must be an AudioFormat, not {type(format).__name__}")
-        planner = Planner(
-            core=self._core,
-            audience=self._audience,
-            context=checked_context(context),
-            synthesizer=synthesizer,
-            revision=checked_name("the synthesizer's revision", synthesizer.revision),
-            format=format,
-            sharing=checked_sharing(sharing),
-            gate=gate,
-            per_call=per_call,
+        if not isinstance(before, str):
+            raise InputError(f"before must be a string, not {type(before).__name__}")
+        shelf = self._shelf(context, synthesizer, format, sharing, gate)
+        planner = self._planner(
+            shelf, synthesizer, per_call, self._latencies, Pace(self._now), before
         )
         return Utterance(planner.pieces(text), self._core.settings.look_ahead)
+
+    async def stored_clause(
+        self,
+        context: Context,
+        synthesizer: Synthesizer,
+        text: str,
+        *,
+        format: AudioFormat,
+        sharing: Sharing = Sharing.SUBJECT,
+        gate: Admission | None = None,
+    ) -> int | None:
+        """How many characters of a reply that is still arriving make up a stored first clause.
+
+        Gives 0 if that clause is not stored, and None while it is incomplete. It never
+        synthesizes. It is for a runtime that would otherwise wait for the end of the sentence.
+        """
+        shelf = self._shelf(context, synthesizer, format, sharing, gate)
+        first = first_clause(text, clauses=self._core.settings.clauses)
+        if first is None:
+            return None
+        clause, length = first
+        return length if speakable(clause) and (await shelf.find(clause)).entry else 0
+
+    def _shelf(
+        self,
+        context: Context,
+        synthesizer: Synthesizer,
+        format: AudioFormat,
+        sharing: Sharing,
+        gate: Admission | None,
+    ) -> Shelf:
+        if not isinstance(format, AudioFormat):
+            raise InputError(f"format must be an AudioFormat, not {type(format).__name__}")
+        revision = checked_name("the synthesizer's revision", synthesizer.revision)
+        context, sharing = checked_context(context), checked_sharing(sharing)
+        return Shelf(self._core, self._audience, context, revision, format, sharing, gate)

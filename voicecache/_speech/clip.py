@@ -1,14 +1,16 @@
-"""Finished audio with its word times, and cutting it where clauses meet."""
+"""Finished audio with its word times."""
 
+import re
 import struct
-from collections.abc import Sequence
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from voicecache.ports import AudioFormat, Word
+from voicecache.ports import Word
 
 _COUNT = struct.Struct("<I")
 _MARK = struct.Struct("<Iff")
+_TAG = re.compile(r"</?[A-Za-z][^<>]*>")
 
 
 class Mark(NamedTuple):
@@ -18,11 +20,21 @@ class Mark(NamedTuple):
     start: float
     end: float
 
+    def shifted(self, seconds: float, *, earliest: float = 0.0) -> "Mark":
+        start, end = max(earliest, self.start + seconds), max(earliest, self.end + seconds)
+        return Mark(self.offset, start, end)
+
 
 @dataclass(frozen=True, slots=True)
 class Clip:
     audio: bytes = field(repr=False)
     marks: tuple[Mark, ...] = ()
+
+    def words_up_to(self, text: str, offset: int) -> int:
+        """How many marks cover `text[:offset]`, or 0 unless one of them ends just there."""
+        count = bisect_right(self.marks, offset, key=lambda mark: mark.offset)
+        exact = count and not any(map(str.isalnum, text[self.marks[count - 1].offset : offset]))
+        return count if exact else 0
 
     def to_bytes(self) -> bytes:
         marks = (_MARK.pack(*mark) for mark in self.marks)
@@ -45,7 +57,8 @@ class Aligner:
     """
 
     def __init__(self, text: str) -> None:
-        self._text = text
+        self._written = text
+        self._text = _TAG.sub(lambda tag: " " * len(tag[0]), text)
         self._offset = 0
         self._start: float | None = None
         self._end = 0.0
@@ -55,6 +68,8 @@ class Aligner:
         letters = [letter for letter in word.text if letter.isalnum()]
         if self._lost or not letters:
             return None
+        if "<" in word.text:  # most synthesizers leave markup out of their words, but not this one
+            self._text = self._written
         text, offset = self._text, self._offset
         self._lost = True
         for letter in letters:
@@ -74,35 +89,3 @@ class Aligner:
             self._start = start  # only part of a written word, such as the "7" of "7:30"
             return None
         return Mark(offset, start, word.end)
-
-
-def cut(clip: Clip, text: str, clauses: Sequence[str], format: AudioFormat) -> list[Clip] | None:
-    """One clip for each clause of `text`, or None unless the word times show every boundary.
-
-    A cut falls in the middle of the pause, as far as it can be from both neighbours' words.
-    """
-    clips = []
-    offset = first = begin = 0
-    for clause in clauses:
-        offset = text.index(clause, offset)
-        limit = offset + len(clause)
-        last = first
-        while last < len(clip.marks) and clip.marks[last].offset <= limit:
-            last += 1
-        if last == first or any(map(str.isalnum, text[clip.marks[last - 1].offset : limit])):
-            return None
-        if last == len(clip.marks):
-            end = len(clip.audio)
-        else:
-            middle = (clip.marks[last - 1].end + clip.marks[last].start) / 2
-            end = round(middle * format.rate) * format.sample_bytes
-        if not begin < end <= len(clip.audio):
-            return None
-        shift = begin / format.bytes_per_second
-        marks = tuple(
-            Mark(mark.offset - offset, max(0.0, mark.start - shift), mark.end - shift)
-            for mark in clip.marks[first:last]
-        )
-        clips.append(Clip(clip.audio[begin:end], marks))
-        offset, first, begin = limit, last, end
-    return clips

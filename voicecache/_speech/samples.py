@@ -2,6 +2,7 @@
 
 import io
 from functools import cache
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from voicecache.ports import AudioFormat
 
 Samples = NDArray[np.int16]
+#: Samples to calculate with, on the same scale.
+Signal = NDArray[np.floating[Any]]
 
 
 def decode(data: bytes, format: AudioFormat) -> Samples:
@@ -22,6 +25,19 @@ def encode(samples: Samples, format: AudioFormat) -> bytes:
     if format.encoding == "mulaw":
         return _to_mulaw()[samples.astype(np.int32) + 32768].tobytes()
     return samples.astype("<i2", copy=False).tobytes()
+
+
+def signal(data: bytes, format: AudioFormat) -> Signal:
+    return decode(data, format).astype(np.float32)
+
+
+def audio(signal: Signal, format: AudioFormat) -> bytes:
+    return encode(np.rint(signal).clip(-32768, 32767).astype(np.int16), format)
+
+
+def size(seconds: float, format: AudioFormat) -> int:
+    """The bytes of the nearest whole number of samples."""
+    return round(seconds * format.rate) * format.sample_bytes
 
 
 def to_wav(data: bytes, format: AudioFormat) -> bytes:

@@ -160,3 +160,11 @@ def _no_number_follows(text: str, end: int, final: bool) -> bool | None:
 def segment(text: str, *, clauses: bool = True) -> list[Clause]:
     segmenter = Segmenter(clauses=clauses)
     return segmenter.feed(text) + segmenter.finish()
+
+
+def first_clause(text: str, *, clauses: bool = True) -> tuple[str, int] | None:
+    """The first clause of a text that may go on, and the characters up to its end."""
+    segmenter, start = Segmenter(clauses=clauses), len(text) - len(text.lstrip())
+    segmenter._text = text[start : start + HARD_LIMIT]
+    cut = segmenter._next_cut(final=False)
+    return cut and (normalise(text[start : start + cut[0]]), start + cut[0])

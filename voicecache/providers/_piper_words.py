@@ -7,7 +7,7 @@ several written words share one `Word`.
 
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import TYPE_CHECKING
 
 from voicecache.ports import Word
@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from piper import AudioChunk
 
 _SILENT = frozenset("^$ ,.;:!?")
-_STRESS = str.maketrans("", "", "ˈˌ")
+_STRESS = frozenset("ˈˌ")
+#: Words that were run together keep this share of their phonemes. Others were read another way.
+_ALIKE = 0.5
 
 
 def spoken_words(phonemes: Sequence[str]) -> list[str]:
-    runs = groupby(phonemes, _SILENT.__contains__)
-    return ["".join(run).translate(_STRESS) for silent, run in runs if not silent]
+    runs = groupby((it for it in phonemes if it not in _STRESS), _SILENT.__contains__)
+    return ["".join(run) for silent, run in runs if not silent]
 
 
 def word_times(
@@ -29,41 +31,71 @@ def word_times(
 ) -> list[Word]:
     if any(chunk.phoneme_alignments is None for chunk in chunks):
         return []
-    heard, written = list(_timed(chunks)), text.split()
+    heard, written = [word for word in _timed(chunks) if word], text.split()
+    phonemes = [phoneme for word in heard for phoneme in word]
     expected: list[str] = []
     written_by: dict[int, int] = {}  # after so many spoken words, so many written ones are done
     for count, word in enumerate(written, 1):
         expected += alone(word)
         written_by[len(expected)] = count
-    words, first_written, first_heard = [], 0, 0
-    for said, last_heard in _anchors(expected, [word.text for word in heard]):
-        if said in written_by and last_heard > first_heard:
+    words, first_written, first = [], 0, 0
+    for said, last in _anchors(expected, ["".join(it.text for it in word) for word in heard]):
+        if said in written_by and last > first:
             covered = " ".join(written[first_written : written_by[said]])
-            words.append(Word(covered, heard[first_heard].start, heard[last_heard - 1].end))
-            first_written, first_heard = written_by[said], last_heard
+            words.append(Word(covered, phonemes[first].start, phonemes[last - 1].end))
+            first_written, first = written_by[said], last
     return words
 
 
-def _timed(chunks: Sequence["AudioChunk"]) -> Iterator[Word]:
+def _timed(chunks: Sequence["AudioChunk"]) -> Iterator[list[Word]]:
+    """Piper's words, each as its timed phonemes.
+
+    The model puts a filler after every symbol. A sound begins in the filler before its symbol, and
+    a word's first sound as early as the filler before the space. So the filler and the space both
+    count toward what follows: otherwise a cut would keep the start of the next word.
+    """
     offset = 0
     for chunk in chunks:
-        at, rate = offset, chunk.sample_rate
-        for silent, run in groupby(
-            chunk.phoneme_alignments or (), lambda it: it.phoneme in _SILENT
-        ):
-            phonemes = list(run)
-            start, at = at, at + sum(int(each.num_samples) for each in phonemes)
-            if not silent:
-                [word] = spoken_words([each.phoneme for each in phonemes])
-                yield Word(word, start / rate, at / rate)
+        durations = iter(() if chunk.phoneme_id_samples is None else chunk.phoneme_id_samples)
+        word: list[Word] = []
+        rate, at, start = chunk.sample_rate, offset, offset
+        for symbol in chunk.phoneme_alignments or ():
+            lengths = [int(next(durations)) for _ in symbol.phoneme_ids]
+            before, at = at, at + sum(lengths)
+            if symbol.phoneme not in _SILENT:
+                if symbol.phoneme not in _STRESS:
+                    end = at - lengths[-1]
+                    word += [Word(letter, start / rate, end / rate) for letter in symbol.phoneme]
+                    start = end
+                continue
+            if symbol.phoneme not in " ^":  # a pause, in which the last sound dies away
+                word[-1:] = [Word(last.text, last.start, before / rate) for last in word[-1:]]
+                start = at
+            yield word
+            word = []
         offset += len(chunk.audio_float_array)
 
 
 def _anchors(expected: list[str], heard: list[str]) -> Iterator[tuple[int, int]]:
-    """Pairs of positions at which both sequences have said the same."""
+    """Counts of expected words and of heard phonemes by which both have said the same."""
+    ends = [0, *accumulate(map(len, heard))]
     for _, first, last, first_heard, last_heard in SequenceMatcher(
         None, expected, heard, autojunk=False
     ).get_opcodes():
-        if last - first == last_heard - first_heard:  # the same words, some in a weak form
-            yield from zip(range(first + 1, last), range(first_heard + 1, last_heard), strict=True)
-        yield last, last_heard
+        more = (last - first) - (last_heard - first_heard)
+        if not more:  # the same words, some in a weak form
+            yield from zip(range(first + 1, last), ends[first_heard + 1 : last_heard], strict=True)
+        elif more > 0:
+            for said, at in _splits(expected[first:last], "".join(heard[first_heard:last_heard])):
+                yield first + said, ends[first_heard] + at
+        yield last, ends[last_heard]
+
+
+def _splits(words: list[str], merged: str) -> Iterator[tuple[int, int]]:
+    """Where words that were run together meet, as far as a phoneme next to the place shows it."""
+    matcher = SequenceMatcher(None, "".join(words), merged, autojunk=False)
+    blocks = matcher.get_matching_blocks()[:-1] if matcher.ratio() >= _ALIKE else []
+    for said, end in enumerate(accumulate(map(len, words[:-1])), 1):
+        places = [at + end - first for first, at, size in blocks if first <= end <= first + size]
+        if places and 0 < places[-1] < len(merged):
+            yield said, places[-1]

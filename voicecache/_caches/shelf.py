@@ -1,0 +1,109 @@
+"""One caller's view of the stored speech: what is there, and where new speech belongs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from voicecache._caches.audience import Audience
+from voicecache._caches.core import Core
+from voicecache._caches.fills import Admission
+from voicecache._caches.vault import Codec, Entry, Fence, Found
+from voicecache._context import Context
+from voicecache._outcomes import Sharing
+from voicecache._speech.clip import Clip
+from voicecache._speech.opening import openings
+from voicecache._speech.text import fold
+from voicecache.ports import AudioFormat, Key
+
+CLIP = Codec(Clip.to_bytes, Clip.from_bytes)
+OPENING = "opening"
+
+
+@dataclass(slots=True, repr=False)
+class Place:
+    """Text that was looked up: where it would be stored and shared, and what was there."""
+
+    text: str
+    key: Key | None = None
+    #: Set if telling this caller counts toward sharing.
+    shared: Key | None = None
+    found: Found[Clip] | None = None
+
+    @property
+    def entry(self) -> Entry[Clip] | None:
+        return self.found.entry if self.found else None
+
+    @property
+    def fence(self) -> Fence | None:
+        return self.found.fence if self.found else None
+
+
+@dataclass(slots=True, repr=False)
+class Shelf:
+    core: Core
+    audience: Audience
+    context: Context
+    revision: str
+    format: AudioFormat
+    sharing: Sharing
+    gate: Admission | None
+
+    async def find(self, text: str) -> Place:
+        if self.sharing is Sharing.NONE:
+            return Place(text)
+        keys = self._keys(text)
+        where, found = await self.core.lookup(self.context, keys, CLIP, self.gate)
+        counts = len(keys) == 2 and (found.entry is None or where is keys[1]) and self._counts
+        return Place(text, keys[-1], keys[0] if counts else None, found)
+
+    async def find_opening(self, clause: str) -> Place | None:
+        """The longest shared opening as what was found, and the next longer as what to share."""
+        texts = openings(clause)
+        if not texts or self.sharing is Sharing.NONE or not self.audience.enabled:
+            return None
+        keys = [self._key(text, Sharing.TENANT, OPENING) for text in texts]
+        # One topic for all lengths, so that one read finds them and one purge by text removes them.
+        keys = [key._replace(topic=keys[0].topic) for key in keys]
+        where, found = await self.core.lookup(self.context, keys[::-1], CLIP, self.gate)
+        longer = keys.index(where) + 1 if found.entry else 0
+        if longer == len(keys) or not self._counts:
+            return Place("", found=found)
+        return Place(texts[longer], shared=keys[longer], found=found)
+
+    def entry(self, key: Key, clip: Clip) -> Entry[Clip]:
+        return self.core.vault.entry(key, clip, self.core.settings.speech_ttl)
+
+    async def would_share(self, place: Place) -> bool:
+        if place.shared is None or place.fence is None:
+            return False
+        return await self.audience.would_share(self.context, place.shared)
+
+    def count(self, place: Place, entry: Entry[Clip] | None) -> None:
+        """The caller was told this text. If that makes enough subjects, share `entry`."""
+        if place.shared is not None and place.fence is not None:
+            self.core.background.start(self._share(place.shared, entry, place.fence))
+
+    async def _share(self, shared: Key, entry: Entry[Clip] | None, fence: Fence) -> None:
+        if await self.audience.count(self.context, shared, fence) and entry is not None:
+            await self.core.vault.put(shared, CLIP, entry, fence)
+
+    @property
+    def _counts(self) -> bool:
+        return self.audience.enabled and not self.context.anonymous
+
+    def _keys(self, text: str) -> Sequence[Key]:
+        """The keys that this caller may read, widest first. New speech goes under the last."""
+        if not self.core.sharing_allowed:
+            return [self._key(text, Sharing.SUBJECT)]
+        if self.sharing is Sharing.TENANT:
+            return [self._key(text, Sharing.TENANT)]
+        return [self._key(text, Sharing.TENANT), self._key(text, Sharing.SUBJECT)]
+
+    def _key(self, text: str, sharing: Sharing, kind: str = "speech") -> Key:
+        return self.core.keys.speech(
+            self.context,
+            sharing,
+            revision=self.revision,
+            text=fold(text, self.context.locale),
+            format=self.format,
+            kind=kind,
+        )
