@@ -77,7 +77,7 @@ class Bench:
             pass
 
     async def _one_call_at_a_time(self) -> tuple[Log, Log]:
-        advance = self.progress("Measuring", 2 * len(self.plan.measured))
+        advance = self.progress("Measuring", len(self.plan.measured))
         async with self._run(_UNCACHED) as uncached, self._run(_Condition()) as cached:
             with skipping():
                 # Each goes first for every other call, so that neither gains from its place.
@@ -85,7 +85,7 @@ class Bench:
                     for replay in (cached, uncached) if place % 2 else (uncached, cached):
                         await replay.call(call, self.plan.context(self.tenant, call))
                         await replay.cache.flush()
-                        advance()
+                    advance()
         return uncached.log, cached.log
 
     async def _in_bursts(self, name: str, condition: _Condition) -> Log:

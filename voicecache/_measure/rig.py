@@ -144,8 +144,8 @@ class WatchedStore:
     async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
         return await self._run(lambda: self._store.put(key, value, ttl=ttl, fence=fence))
 
-    async def purge(self, selector: Selector, *, dry_run: bool = False) -> int:
-        return await self._run(lambda: self._store.purge(selector, dry_run=dry_run))
+    async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
+        return await self._run(lambda: self._store.purge(*selectors, dry_run=dry_run))
 
     async def usage(self) -> Mapping[str, Usage]:
         return await self._run(self._store.usage)

@@ -1,0 +1,67 @@
+"""`voicecache estimate`: what caching would save on your own transcripts."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from voicecache._errors import InputError
+
+
+def _price(unit: str) -> Any:
+    return Option(min=0, metavar="PRICE", help=f"What you pay for a million {unit}.")
+
+
+def estimate(
+    file: Annotated[Path, typer.Argument(help="Transcripts, as chat JSONL or CSV.")],
+    head_start: Annotated[bool, Option("--head-start", help="Count head starts too.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    speech_price: Annotated[float | None, _price("characters of speech")] = None,
+    input_price: Annotated[float | None, _price("input tokens")] = None,
+    output_price: Annotated[float | None, _price("output tokens")] = None,
+    warm_calls: Annotated[
+        int, Option(min=0, max=10**9, help="Let this many first calls fill the cache, uncounted.")
+    ] = 0,
+    calls: Annotated[
+        int | None, Option(min=1, max=10**9, help="Count this many after them.", show_default="all")
+    ] = None,
+    locale: Annotated[str, Option(help="The language of the calls.")] = "en",
+    agent: Annotated[
+        str | None, Option(help="The speaker who is the agent, if the file has names.")
+    ] = None,
+) -> None:
+    """Work out what caching would save on your transcripts, without synthesizing anything."""
+    from voicecache._context import canonical_locale
+    from voicecache._measure import estimate as estimator
+    from voicecache._measure import terminal
+    from voicecache._transcripts import Call, read_calls
+
+    if not all((price or 0) < 1e12 for price in (speech_price, input_price, output_price)):
+        raise InputError("a price must be a number below 10^12")
+
+    def recorded() -> Iterator[Call]:
+        with terminal.progress() as progress:
+            advance = progress("Reading calls", None)
+            for call in islice(read_calls(file, agent=agent), calls and warm_calls + calls):
+                yield call
+                advance()
+
+    figures = estimator.estimate(
+        recorded(),
+        head_start=head_start,
+        locale=canonical_locale(locale),
+        warm_calls=warm_calls,
+        prices=estimator.Prices(speech=speech_price, input=input_price, output=output_price),
+    )
+    if as_json:
+        print(json.dumps(figures, indent=2))
+    else:
+        terminal.show(estimator.described(figures))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(estimate)
