@@ -5,6 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
+from voicecache._answers.options import Answers
+from voicecache._answers.tier import open_tier
+from voicecache._caches import switch
 from voicecache._caches.core import Core
 from voicecache._caches.erasure import selectors
 from voicecache._caches.responses import ResponseCache
@@ -38,7 +41,8 @@ class VoiceCache:
 
     `store` is `memory://`, `sqlite:///FILE`, a Redis URL, a `redis.asyncio` client or a `Store` of
     your own. `secret` defaults to `VOICECACHE_SECRET`; without either, the embedded stores make
-    their own. `clock` gives Unix time. A cache belongs to the event loop that opened it.
+    their own. `answers` switches on the semantic tier. `clock` gives Unix time.
+    A cache belongs to the event loop that opened it.
     """
 
     def __init__(
@@ -47,6 +51,7 @@ class VoiceCache:
         *,
         secret: str | None = None,
         settings: Settings | None = None,
+        answers: Answers | None = None,
         on_event: Callable[[Event], None] | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -55,6 +60,7 @@ class VoiceCache:
         self.settings = settings or Settings()
         self._store = store
         self._secret = secret
+        self._answers = answers
         self._events = Events(on_event)
         self._clock = clock
         self._state: _Open | None = None
@@ -64,17 +70,18 @@ class VoiceCache:
             raise VoiceCacheError("this cache is already open")
         opened = await open_store(self._store, self._secret, self.settings, self._clock)
         core = Core(opened, self.settings, self._clock, self._events)
-        self._state = _Open(opened, core, ResponseCache(core), SpeechCache(core), ToolCache(core))
+        try:
+            tier = None if self._answers is None else await open_tier(self._answers, core)
+        except BaseException:
+            await _close(opened, core)
+            raise
+        responses = ResponseCache(core, tier)
+        self._state = _Open(opened, core, responses, SpeechCache(core), ToolCache(core))
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         state, self._state = self._open, None
-        try:
-            state.core.fills.abort()
-            await state.core.background.aclose(CLOSE_GRACE)
-        finally:
-            if state.opened.owned:
-                await state.opened.store.aclose()
+        await _close(state.opened, state.core)
 
     @property
     def responses(self) -> ResponseCache:
@@ -111,17 +118,27 @@ class VoiceCache:
 
         Fills that are in flight will not be stored. Raises `StoreError` if the store fails.
         """
-        core, count = self._core, 0
-        for selector in selectors(core.keys, tenant, subject, tool, text):
-            count += await core.vault.purge(selector, dry_run=dry_run)
+        core = self._core
+        doomed = selectors(core.keys, tenant, subject, tool, text)
+        count = await core.vault.purge(*doomed, dry_run=dry_run)
         if not dry_run:
             core.fills.forget()
             self._events.emit("purge", amount=count)
         return count
 
+    async def set_sharing(self, on: bool) -> None:
+        """Stop or resume all sharing between subjects, in every process within `purge_bound`.
+
+        Shared entries are kept, unread. Raises `StoreError` if the store cannot be told.
+        """
+        if not isinstance(on, bool):
+            raise InputError("set_sharing takes True or False")
+        await self._core.switch.set(on)
+
     async def stats(self) -> Mapping[str, Usage]:
         """The entries and bytes in the store, by kind."""
-        return await self._open.opened.store.usage()
+        usage = await self._open.opened.store.usage()
+        return {kind: usage[kind] for kind in sorted(usage) if kind != switch.KIND}
 
     @property
     def _core(self) -> Core:
@@ -132,3 +149,13 @@ class VoiceCache:
         if self._state is None:
             raise VoiceCacheError("this cache is not open: use `async with VoiceCache(...)`")
         return self._state
+
+
+async def _close(opened: Opened, core: Core) -> None:
+    try:
+        core.fills.abort()
+        await core.background.aclose(CLOSE_GRACE)
+    finally:
+        core.vault.store.close()
+        if opened.owned:
+            await opened.store.aclose()

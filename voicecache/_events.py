@@ -23,6 +23,8 @@ class Event:
     | clear | | sent, acknowledged | amount (its number) |
     | phase | the phase | | seconds, turn |
     | turn | say or ask | an `Outcome` | reason, seconds, turn |
+    | breaker | | open, closed | reason (timeout, error, suspect) |
+    | match | similar, approved, or empty | what the semantic tier decided | seconds |
     | purge | | | amount (entries) |
     """
 

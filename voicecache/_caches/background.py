@@ -16,6 +16,7 @@ class Background:
     def __init__(self) -> None:
         # Each task, and whether `drain` waits for it.
         self._tasks: dict[asyncio.Task[Any], bool] = {}
+        self._closed = False
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -27,6 +28,8 @@ class Background:
         task = asyncio.create_task(work, context=None if inherit else contextvars.Context())
         self._tasks[task] = not daemon
         task.add_done_callback(self._finished)
+        if self._closed:
+            task.cancel()
         return task
 
     async def drain(self) -> None:
@@ -40,6 +43,7 @@ class Background:
         except TimeoutError:
             logger.warning("closing with %d tasks unfinished", len(self._tasks))
         finally:
+            self._closed = True
             for task in self._tasks:
                 task.cancel()
         if self._tasks:

@@ -18,7 +18,7 @@ class Capacity:
         self._tenant_queue = max(1, int(self._queue_length * settings.tenant_share))
         self._timeout = settings.queue_timeout
         self._held: Counter[str] = Counter()
-        self._queues: dict[str, deque[asyncio.Future[None]]] = {}
+        self._queues: dict[str, deque[asyncio.Future[bool]]] = {}
         self._queued = 0
         self._busy = 0
 
@@ -32,15 +32,16 @@ class Capacity:
     async def wait(self, tenant: str) -> None:
         """Queue for a slot after `try_acquire` failed, or raise `Refused`."""
         waiting = len(self._queues.get(tenant, ()))
-        if self._queued >= self._queue_length or waiting >= self._tenant_queue:
+        full = self._queued >= self._queue_length
+        if waiting >= self._tenant_queue or (full and not self._displace(longer_than=waiting + 1)):
             raise Refused(Outcome.OVERLOADED, "queue_full")
-        granted = asyncio.get_running_loop().create_future()
+        granted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._queues.setdefault(tenant, deque()).append(granted)
         self._queued += 1
         try:
             await asyncio.wait([granted], timeout=self._timeout)
         except BaseException:
-            if granted.done():
+            if granted.done() and granted.result():
                 self.release(tenant)
             raise
         finally:
@@ -48,6 +49,8 @@ class Capacity:
                 self._dequeue(tenant, granted)
         if not granted.done():
             raise Refused(Outcome.OVERLOADED, "queue_timeout")
+        if not granted.result():
+            raise Refused(Outcome.OVERLOADED, "queue_full")
 
     def release(self, tenant: str) -> None:
         self._busy -= 1
@@ -59,9 +62,19 @@ class Capacity:
             if self.try_acquire(neediest):
                 granted = self._queues[neediest][0]
                 self._dequeue(neediest, granted)
-                granted.set_result(None)
+                granted.set_result(True)
 
-    def _dequeue(self, tenant: str, granted: asyncio.Future[None]) -> None:
+    def _displace(self, longer_than: int) -> bool:
+        """Turn away the last of the longest queue, so that storms cannot shut others out."""
+        longest = max(self._queues, key=lambda tenant: len(self._queues[tenant]), default=None)
+        if longest is None or len(self._queues[longest]) <= longer_than:
+            return False
+        last = self._queues[longest][-1]
+        self._dequeue(longest, last)
+        last.set_result(False)
+        return True
+
+    def _dequeue(self, tenant: str, granted: asyncio.Future[bool]) -> None:
         # Taken out and put back last, so that tenants that tie take turns.
         queue = self._queues.pop(tenant)
         queue.remove(granted)

@@ -6,11 +6,12 @@ from typing import Any
 
 from voicecache._caches.background import Background
 from voicecache._caches.fills import Admission, Fills
-from voicecache._caches.vault import Codec, Found, Vault
+from voicecache._caches.switch import SharingSwitch
+from voicecache._caches.vault import UNAVAILABLE, Codec, Fence, Found, Vault
 from voicecache._context import Context
 from voicecache._errors import InputError
 from voicecache._events import Events
-from voicecache._keys import Keys
+from voicecache._keys import BLANK, Keys
 from voicecache._outcomes import Lookup, Sharing
 from voicecache._settings import Settings
 from voicecache._stores import Opened
@@ -33,13 +34,14 @@ class Core:
         self.keys = Keys(opened.secret)
         self.background = Background()
         self.vault = Vault(opened, settings, clock, events, self.background)
+        self.switch = SharingSwitch(self.vault, self.keys, self.background)
         self.fills = Fills(settings, events, self.background)
         self._monotonic = asyncio.get_running_loop().time
 
     @property
     def sharing_allowed(self) -> bool:
         """Whether anything may pass between subjects right now."""
-        return self.settings.sharing
+        return self.settings.sharing and self.switch.on
 
     def effective(self, sharing: Sharing) -> Sharing:
         sharing = checked_sharing(sharing)
@@ -54,15 +56,22 @@ class Core:
         gate: Admission | None,
         action: str = "speak",
     ) -> tuple[Key, Found[Any]]:
-        """The first hit among `keys`, or the most telling miss. Gated before and after the wait."""
+        """The first hit among `keys`, or the most telling miss. Gated before and after the wait.
+
+        A shared key comes first.
+        """
         if gate is not None:
             await gate.admit(action)
-        for key in keys:
-            if found := self.vault.peek(key):
-                self._report(context, key, found, 0.0)
-                return key, found
+        permitted = keys[0].owner != BLANK or self.switch.surely_on()
+        if permitted:
+            for key in keys:
+                if found := self.vault.peek(key):
+                    self._report(context, key, found, 0.0)
+                    return key, found
         started = self._monotonic()
         key, found = await self._read(keys, codec)
+        if not permitted and key.owner == BLANK:
+            key, found = await self._if_sharing(key, found, keys, codec, started)
         seconds = self._monotonic() - started
         self._report(context, key, found, seconds)
         if gate is not None:
@@ -80,6 +89,20 @@ class Core:
             if hit := (found if found.entry else self.vault.peek(key)):
                 return key, hit
         return next((it for it in results if it[1].outcome is not Lookup.MISSING), results[-1])
+
+    async def _if_sharing(
+        self, key: Key, found: Found[Any], keys: Sequence[Key], codec: Codec[Any], asked: float
+    ) -> tuple[Key, Found[Any]]:
+        """What a shared key held, once the switch is known to be on."""
+        on = await self.switch.confirm(asked)
+        if on:
+            return key, found
+        if private := [key for key in keys if key.owner != BLANK]:
+            return await self._read(private, codec)
+        if on is None:
+            return key, UNAVAILABLE
+        # A fence of its own keeps this caller from joining another's fill, and from storing.
+        return key, Found(Lookup.MISSING, None, Fence(b"", asked, void=True))
 
     def _report(self, context: Context, key: Key, found: Found[Any], seconds: float) -> None:
         self.events.emit(

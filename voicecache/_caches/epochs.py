@@ -57,11 +57,13 @@ class Epochs:
     async def announce(self, keys: Sequence[Key], seconds: float) -> None:
         """Tell other processes of a write. If this one dies, their bypass ends in `seconds`."""
         entry = self._entry(WRITING, seconds)
-        await self._briefly([self._overwrite(key, entry) for key in keys])
+        await self._briefly(keys, [self._overwrite(key, entry) for key in keys])
 
     async def replace(self, keys: Sequence[Key]) -> None:
         """End a `hold` with new tokens. Where the store is down, go on trying."""
-        await self._briefly([self._core.background.start(self._settle(key, 1)) for key in keys])
+        await self._briefly(
+            keys, [self._core.background.start(self._settle(key, 1)) for key in keys]
+        )
 
     async def _settle(self, key: Key, writes: int) -> None:
         if await self._overwrite(key, self._entry(secrets.token_hex(16), EPOCH_TTL)):
@@ -89,17 +91,17 @@ class Epochs:
                 entry = self._entry(secrets.token_hex(16), EPOCH_TTL)
                 puts.append(self._core.background.start(vault.put(key, TOKEN, entry, found.fence)))
             tokens.append(entry.value)
-        await self._briefly(puts)
+        await self._briefly(keys, puts)
         landed = all(put.done() and not put.cancelled() and put.result() for put in puts)
         return ":".join(tokens) if landed and WRITING not in tokens else None
 
     def _overwrite(self, key: Key, entry: Entry[str]) -> asyncio.Task[bool]:
         return self._core.background.start(self._core.vault.overwrite(key, TOKEN, entry))
 
-    async def _briefly(self, tasks: Sequence[asyncio.Task[object]]) -> None:
+    async def _briefly(self, keys: Sequence[Key], tasks: Sequence[asyncio.Task[object]]) -> None:
         """Wait no longer than for a lookup. The tasks go on regardless."""
         if tasks:
-            await asyncio.wait(tasks, timeout=self._core.vault.store.lookup_timeout)
+            await self._core.vault.store.briefly(keys[0], tasks)
 
     def _entry(self, token: str, ttl: float) -> Entry[str]:
         now = self._core.clock()

@@ -4,6 +4,7 @@ from voicecache._caches import audience
 from voicecache._context import checked_name
 from voicecache._errors import InputError
 from voicecache._keys import Keys
+from voicecache._speech.opening import openings
 from voicecache._speech.segmenter import segment
 from voicecache._speech.text import checked_text, normalise
 from voicecache.ports import Selector
@@ -32,12 +33,13 @@ def selectors(
 
 
 def _stored_forms(text: str) -> list[str]:
-    """The text as a question, and each run of clauses that speech may have stored it as."""
+    """The text as a question, and each run of clauses or opening that speech may have stored."""
     forms = [normalise(checked_text(text)), text]
     sentence: list[str] = []
     for clause in segment(text):
         sentence.append(clause.text)
         forms += [" ".join(sentence[start:]) for start in range(len(sentence))]
+        forms += openings(clause.text)
         if len(forms) > MAX_TOPICS:
             raise InputError("that text is too long for one purge; give a few sentences at a time")
         if clause.ends_sentence:

@@ -10,9 +10,10 @@ import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
-from voicecache._caches.background import Background, Shared
+from voicecache._caches.background import Background
 from voicecache._caches.envelope import Envelope
 from voicecache._events import Events
 from voicecache._outcomes import Lookup
@@ -29,6 +30,9 @@ V = TypeVar("V")
 HEADROOM = 0.1
 MAX_HEADROOM = 60.0
 JITTER = 0.1
+#: How often the store is told of an entry that is served from memory, so that it does not evict
+#: the hottest phrases for seeming unused.
+TOUCH_SECONDS = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +51,9 @@ class Entry(Generic[V]):
     created: float
     expires: float
 
-    def usable(self, now: float) -> bool:
-        return now < self.expires - min((self.expires - self.created) * HEADROOM, MAX_HEADROOM)
+    @property
+    def usable_until(self) -> float:
+        return self.expires - min((self.expires - self.created) * HEADROOM, MAX_HEADROOM)
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True, repr=False)
@@ -73,6 +78,18 @@ class Found(Generic[V]):
 UNAVAILABLE: Found[Any] = Found(Lookup.UNAVAILABLE)
 
 
+@dataclass(slots=True, repr=False)
+class _Copy:
+    """A hit that is held in memory."""
+
+    found: Found[Any]
+    fence: Fence
+    #: The Unix time from which it is no longer handed out.
+    until: float
+    #: When the store last learnt that the entry is in use.
+    touched: float
+
+
 class Vault:
     def __init__(
         self,
@@ -82,92 +99,107 @@ class Vault:
         events: Events,
         background: Background,
     ) -> None:
-        self.store = GuardedStore(opened.store, settings.lookup_timeout or opened.lookup_timeout)
+        #: The longest that anything heard from the store is believed.
+        self.bound = math.inf if opened.exclusive else settings.purge_bound
+        self.clock = clock
+        self.store = GuardedStore(
+            opened,
+            settings.lookup_timeout or opened.lookup_timeout,
+            self.bound / 2,
+            events,
+            partial(background.start, daemon=True),
+        )
         self._unguarded = opened.store
         self._envelope = Envelope(opened.secret)
-        self._bound = math.inf if opened.exclusive else settings.purge_bound
-        self._clock = clock
         self._monotonic = asyncio.get_running_loop().time
         self._events = events
-        self._ready: SegmentedLru[Key, Found[Any]] = SegmentedLru(settings.memory_bytes)
+        self._ready: SegmentedLru[Key, _Copy] = SegmentedLru(settings.memory_bytes)
         self._fences: weakref.WeakValueDictionary[tuple[str, bytes], Fence]
         self._fences = weakref.WeakValueDictionary()
-        self._reads: Shared[tuple[Key, ...], list[Found[Any]]] = Shared(background)
-        self._touches: Shared[Fence, bool] = Shared(background)
         #: Counts this process's purges, to spot one that overtook a read.
         self.purges = 0
+        # The latest of them for each tenant.
+        self._purges: dict[str, int] = {}
 
     def entry(self, key: Key, value: V, ttl: float, created: float | None = None) -> Entry[V]:
         """A new entry. Its life is up to a tenth short, so that a batch does not expire at once."""
-        created = self._clock() if created is None else created
+        created = self.clock() if created is None else created
         return Entry(value, created, created + ttl * (1 - JITTER * int(key.digest[:2], 16) / 255))
 
     def peek(self, key: Key) -> Found[Any] | None:
         """A hit that needs no wait."""
-        found = self._held(key)
-        if found is None or found.fence is None:
+        copy = self._held(key)
+        if copy is None:
             return None
-        fence = found.fence
-        age = self._monotonic() - fence.confirmed
-        if age >= self._bound:
+        now, fence = self._monotonic(), copy.fence
+        age = now - fence.confirmed
+        if age >= self.bound:
             return None
-        if age >= self._bound / 2:
-            self._touches.start(fence, lambda: self._confirm(key, fence))
-        return found
+        if now - copy.touched >= TOUCH_SECONDS:
+            copy.touched = now
+            self.store.send(key, partial(self._confirm, key, fence))
+        elif age >= self.bound / 2:
+            self.store.send(key, partial(self._confirm, key, fence), fence)
+        return copy.found
 
-    async def read(self, keys: Sequence[Key], codecs: Sequence[Codec[Any]]) -> list[Found[Any]]:
+    async def revive(self, key: Key) -> Found[Any] | None:
+        """A copy in memory, whose fence may need confirming. That is cheaper than reading it."""
+        copy = self._held(key)
+        if copy is None:
+            return None
+        if found := self.peek(key):
+            return found
+        if not await self.store.ask(key, partial(self._confirm, key, copy.fence), copy.fence):
+            return UNAVAILABLE
+        return self.peek(key)
+
+    async def read(
+        self, keys: Sequence[Key], codecs: Sequence[Codec[Any]], *, alone: bool = False
+    ) -> list[Found[Any]]:
         """What the store holds under keys that share a tenant and a topic. Never raises."""
-        purges = self.purges
-        found = await self._reads.run(tuple(keys), lambda: self.read_alone(keys, codecs))
-        return found if purges == self.purges else [UNAVAILABLE] * len(keys)
+        tenant = keys[0].tenant
+        purges = self._purges.get(tenant)
+        get = partial(self._get, keys, codecs, purges)
+        found = await self.store.ask(keys[0], get, None if alone else tuple(keys))
+        return found if found and purges == self._purges.get(tenant) else [UNAVAILABLE] * len(keys)
 
     async def read_alone(
         self, keys: Sequence[Key], codecs: Sequence[Codec[Any]]
     ) -> list[Found[Any]]:
         """Like `read`, but never answered by a round trip that began earlier."""
-        purges, sent = self.purges, self._monotonic()
-        answer = await self.store.get(keys)
-        if answer is None or purges != self.purges:
-            return [UNAVAILABLE] * len(keys)
-        fence = self._fence(keys[0], answer[1], sent)
-        return [self._open(*each, fence) for each in zip(keys, codecs, answer[0], strict=True)]
-
-    async def revive(self, key: Key) -> Found[Any] | None:
-        """A copy in memory whose fence needed confirming, which is cheaper than reading it."""
-        found = self._held(key)
-        if found is None or (fence := found.fence) is None:
-            return None
-        if not await self._touches.run(fence, lambda: self._confirm(key, fence)):
-            return UNAVAILABLE
-        return self.peek(key)
+        return await self.read(keys, codecs, alone=True)
 
     async def put(self, key: Key, codec: Codec[V], entry: Entry[V], fence: Fence | None) -> bool:
         """Store unless a purge came since the read that gave `fence`. Never raises."""
         if fence is None or fence.void:
             return False
-        body = codec.encode(entry.value)
+        body, sent = codec.encode(entry.value), self._monotonic()
         stored = await self._put(key, body, entry, fence.token)
-        if stored and codec.keep and not fence.void:
-            self._ready.put(key, Found(Lookup.HIT, entry, fence), len(body))
+        if stored and not fence.void:
+            fence.confirmed = max(fence.confirmed, sent)
+            if codec.keep:
+                found = Found(Lookup.HIT, entry, fence)
+                self._ready.put(key, _Copy(found, fence, entry.usable_until, -math.inf), len(body))
         return stored
 
     async def overwrite(self, key: Key, codec: Codec[V], entry: Entry[V]) -> bool:
         """Store whatever the fence says: for a marker that must land, never for content."""
         return await self._put(key, codec.encode(entry.value), entry, None)
 
-    async def purge(self, selector: Selector, *, dry_run: bool) -> int:
+    async def purge(self, *selectors: Selector, dry_run: bool) -> int:
         if dry_run:
-            return await self._unguarded.purge(selector, dry_run=True)
-        self._forget(selector.tenant)
+            return await self._unguarded.purge(*selectors, dry_run=True)
+        self._forget(selectors[0].tenant)
         try:
-            return await self._unguarded.purge(selector)
+            return await self._unguarded.purge(*selectors)
         finally:
             # Again, for whatever was read while the store was at it.
-            self._forget(selector.tenant)
+            self._forget(selectors[0].tenant)
 
     def _forget(self, tenant: str) -> None:
         self.purges += 1
-        self._reads.forget()
+        self._purges[tenant] = self.purges
+        self.store.forget()
         for name, fence in list(self._fences.items()):
             if name[0] == tenant:
                 fence.void = True
@@ -176,23 +208,30 @@ class Vault:
             if key.tenant == tenant:
                 self._ready.discard(key)
 
-    def _held(self, key: Key) -> Found[Any] | None:
-        found = self._ready.get(key)
-        if found is None or found.entry is None or found.fence is None:
-            return None
-        if found.fence.void or not found.entry.usable(self._clock()):
+    def _held(self, key: Key) -> _Copy | None:
+        copy = self._ready.get(key)
+        if copy is not None and (copy.fence.void or self.clock() >= copy.until):
             self._ready.discard(key)
             return None
-        return found
+        return copy
+
+    async def _get(
+        self, keys: Sequence[Key], codecs: Sequence[Codec[Any]], purges: int | None
+    ) -> list[Found[Any]]:
+        sent = self._monotonic()
+        values, token = await self._unguarded.get(keys)
+        if purges != self._purges.get(keys[0].tenant):
+            return [UNAVAILABLE] * len(keys)
+        fence = self._fence(keys[0], token, sent)
+        return [self._open(*each, fence) for each in zip(keys, codecs, values, strict=True)]
 
     async def _confirm(self, key: Key, fence: Fence) -> bool:
         sent = self._monotonic()
-        token = await self.store.touch(key)
-        if token == fence.token:
+        if await self._unguarded.touch(key) == fence.token:
             fence.confirmed = max(fence.confirmed, sent)
-        elif token is not None:
+        else:
             fence.void = True
-        return token is not None
+        return True
 
     def _fence(self, key: Key, token: bytes, sent: float) -> Fence:
         fence = self._fences.get((key.tenant, token))
@@ -210,15 +249,16 @@ class Vault:
             entry = Entry(codec.decode(body), created, expires)
         except Exception:
             return Found(Lookup.CORRUPT, None, fence)
-        if not entry.usable(self._clock()):
+        until = entry.usable_until
+        if self.clock() >= until:
             return Found(Lookup.EXPIRED, None, fence)
         found = Found(Lookup.HIT, entry, fence)
         if codec.keep:
-            self._ready.put(key, found, len(body))
+            self._ready.put(key, _Copy(found, fence, until, fence.confirmed), len(body))
         return found
 
     async def _put(self, key: Key, body: bytes, entry: Entry[Any], token: bytes | None) -> bool:
-        ttl = entry.expires - self._clock()
+        ttl = entry.expires - self.clock()
         if ttl <= 0:
             return False
         sealed = self._envelope.seal(key, body, entry.created, entry.expires)

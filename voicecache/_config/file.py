@@ -52,9 +52,10 @@ class Config(GatewayFields):
 
     @asynccontextmanager
     async def open_cache(
-        self, on_event: Callable[[Event], None] | None = None
+        self, on_event: Callable[[Event], None] | None = None, *, answers: bool = True
     ) -> AsyncIterator[VoiceCache]:
-        more = await self.answers.cache_arguments() if self.answers else {}
+        """The configured cache. A command that answers no questions need not load their model."""
+        more = await self.answers.cache_arguments() if answers and self.answers else {}
         async with VoiceCache(self.store, settings=self.cache, on_event=on_event, **more) as cache:
             yield cache
 

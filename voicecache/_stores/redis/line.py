@@ -14,6 +14,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ConnectionError, ReadOnlyError, ResponseError
 
 Command = tuple[str | bytes | int, ...]
+_Call = tuple[Command, asyncio.Future[Any]]
 
 LANES = 2
 MAX_BATCH = 256
@@ -29,28 +30,26 @@ class Line:
         self._acquire = acquire
         self._release = release
         self._busy = 0
-        self._waiting: list[tuple[Command, asyncio.Future[Any]]] = []
-        self._batches: dict[asyncio.Task[Any], list[asyncio.Future[Any]]] = {}
+        self._waiting: list[_Call] = []
+        self._batches: dict[asyncio.Task[None], list[_Call]] = {}
 
     async def call(self, command: Command) -> Any:
+        reply = asyncio.get_running_loop().create_future()
         if self._busy < LANES:
             self._busy += 1
             try:
-                [reply] = await self._exchange([command])
+                await self._exchange([(command, reply)])
             finally:
                 self._pass_lane_on()
         else:
-            future = asyncio.get_running_loop().create_future()
-            self._waiting.append((command, future))
-            reply = await future
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
+            self._waiting.append((command, reply))
+        result = await reply
+        if isinstance(result, Exception):
+            raise result
+        return result
 
     async def aclose(self) -> None:
-        for _, future in self._waiting:
-            if not future.done():
-                future.set_result(ConnectionError("the store was closed"))
+        _fail(self._waiting, ConnectionError("the store was closed"))
         for batch in self._batches:
             batch.cancel()
         if self._batches:
@@ -58,47 +57,51 @@ class Line:
 
     def _pass_lane_on(self) -> None:
         if self._waiting:
-            self._waiting = [each for each in self._waiting if not each[1].done()]
+            self._waiting = [call for call in self._waiting if not call[1].done()]
         if not self._waiting:
             self._busy -= 1
             return
         batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
-        sending = self._send([command for command, _ in batch])
-        task = asyncio.create_task(sending)
-        self._batches[task] = [future for _, future in batch]
-        task.add_done_callback(self._answer)
+        task = asyncio.create_task(self._send(batch))
+        self._batches[task] = batch
+        task.add_done_callback(self._sent)
 
-    def _answer(self, task: asyncio.Task[Any]) -> None:
-        futures = self._batches.pop(task)
+    async def _send(self, batch: Sequence[_Call]) -> None:
+        async with asyncio.timeout(BATCH_TIMEOUT):
+            await self._exchange(batch)
+
+    def _sent(self, task: asyncio.Task[None]) -> None:
+        batch = self._batches.pop(task)
         error = ConnectionError("the store was closed") if task.cancelled() else task.exception()
-        replies = [error] * len(futures) if error else task.result()
-        for future, reply in zip(futures, replies, strict=True):
-            if not future.done():
-                future.set_result(reply)
+        if error is not None:
+            _fail(batch, error)
         self._pass_lane_on()
 
-    async def _send(self, commands: Sequence[Command]) -> Any:
-        async with asyncio.timeout(BATCH_TIMEOUT):
-            return await self._exchange(commands)
-
-    async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
-        """The reply to each command, or the error that the server gave in its place."""
+    async def _exchange(self, calls: Sequence[_Call]) -> None:
+        """Give each call its reply as it arrives, or the error that came in its place."""
         connection = await self._acquire()
-        replies: list[Any] = []
-        reconnect = False
+        reusable = demoted = False
         try:
-            await connection.send_packed_command(connection.pack_commands(commands))
-            for _ in commands:
+            await connection.send_packed_command(connection.pack_commands([it[0] for it in calls]))
+            for _, reply in calls:
                 try:
-                    replies.append(await connection.read_response(disable_decoding=True))
+                    result = await connection.read_response(disable_decoding=True)
                 except ResponseError as error:
                     # A failover made this server a replica; its name may now lead elsewhere.
-                    reconnect |= isinstance(error, ReadOnlyError)
-                    replies.append(error)
-            return replies
+                    demoted |= isinstance(error, ReadOnlyError)
+                    result = error
+                if not reply.done():
+                    reply.set_result(result)
+            reusable = not demoted
         finally:
             try:
-                if reconnect or len(replies) < len(commands):
+                if not reusable:
                     await connection.disconnect(nowait=True)
             finally:
                 await self._release(connection)
+
+
+def _fail(calls: Sequence[_Call], error: BaseException) -> None:
+    for _, reply in calls:
+        if not reply.done():
+            reply.set_result(error)
