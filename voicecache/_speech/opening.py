@@ -8,6 +8,7 @@ from voicecache._speech.text import speakable
 
 #: In words. A longer opening covers a slower synthesizer.
 LENGTHS = (3, 5, 8)
+_MARKUP = frozenset("<[")
 
 
 def openings(clause: str) -> list[str]:
@@ -19,7 +20,7 @@ def openings(clause: str) -> list[str]:
     found, words = [], 0
     tokens = clause.split(" ", 2 * LENGTHS[-1])
     for place, token in enumerate(tokens[:-1]):
-        if "<" in token or "[" in token:
+        if _MARKUP.intersection(token + tokens[place + 1][:1]):
             break
         if speakable(token):
             words += 1

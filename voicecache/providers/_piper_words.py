@@ -93,6 +93,11 @@ def _anchors(expected: list[str], heard: list[str]) -> Iterator[tuple[int, int]]
 
 def _splits(words: list[str], merged: str) -> Iterator[tuple[int, int]]:
     """Where words that were run together meet, as far as a phoneme next to the place shows it."""
+    if words[-1] == "eɪ" and merged[1:].endswith(("ə", "ɐ")):  # alone, "a" is read as the letter
+        if len(words) > 2:
+            yield from _splits(words[:-1], merged[:-1])
+        yield len(words) - 1, len(merged) - 1
+        return
     matcher = SequenceMatcher(None, "".join(words), merged, autojunk=False)
     blocks = matcher.get_matching_blocks()[:-1] if matcher.ratio() >= _ALIKE else []
     for said, end in enumerate(accumulate(map(len, words[:-1])), 1):
