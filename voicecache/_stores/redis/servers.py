@@ -163,7 +163,10 @@ def servers_at(url: str) -> Server | Cluster:
             )
             return Cluster(cluster, owned=True)
         client = Redis.from_url(url, socket_timeout=None, **options)
-        client.connection_pool.make_connection()  # an unknown option fails here, not in a call
+        pool = client.connection_pool
+        pool.connection_class(
+            **pool.connection_kwargs
+        )  # an unknown option fails here, not in a call
         return Server(client, owned=True)
     except (ValueError, TypeError, RedisError, RedisClusterException):
         # The cause is left out: it may quote a password.

@@ -1,0 +1,41 @@
+"""The cache as the commands of an operator open it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from voicecache._cache import VoiceCache
+from voicecache._config import Config
+from voicecache._errors import InputError, StoreError
+from voicecache._events import Event
+from voicecache._stores import MEMORY, SQLITE
+
+#: No caller is waiting, and the store may be far away.
+LOOKUP_TIMEOUT = 5.0
+
+
+@asynccontextmanager
+async def administered(
+    config: Config, *, create: bool = False, on_event: Callable[[Event], None] | None = None
+) -> AsyncIterator[VoiceCache]:
+    if config.store == MEMORY:
+        raise InputError("store: memory:// lives inside one process, where no command can reach it")
+    file = Path(config.store.removeprefix(SQLITE))
+    if config.store.startswith(SQLITE) and not create and not file.exists():  # noqa: ASYNC240
+        raise StoreError(f"{file}: no such cache; name the store in --config or VOICECACHE_STORE")
+    changes = {"lookup_timeout": LOOKUP_TIMEOUT, "memory_bytes": 0, "head_start": False}
+    patient = config.model_copy(update={"cache": config.cache.model_copy(update=changes)})
+    async with patient.open_cache(on_event, answers=False) as cache:
+        yield cache
+
+
+async def sharing_is_on(cache: VoiceCache) -> bool:
+    on = await cache._core.switch.confirm(asyncio.get_running_loop().time())
+    if on is None:
+        raise StoreError("the store does not answer")
+    return on
+
+
+def entries(count: int) -> str:
+    return f"{count:,} {'entry' if count == 1 else 'entries'}"

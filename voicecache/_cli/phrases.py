@@ -1,0 +1,91 @@
+"""What `voicecache warm` renders: a list of phrases, or what transcripts repeat most."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from voicecache._errors import InputError
+from voicecache._speech.segmenter import segment
+from voicecache._speech.text import checked_text, fold, normalise, speakable
+from voicecache._tables import read_table, read_text
+from voicecache._transcripts import Call
+
+MAX_FILE = 16 * 2**20
+_HEADINGS = ("phrase", "phrases", "text", "prompt", "prompts", "sentence", "utterance", "message")
+_HEADING = "|".join(_HEADINGS)
+_HEADER_WITHIN = 25
+_ALONE = re.compile(rf'\s*"?\s*(?:{_HEADING})\s*"?\s*', re.IGNORECASE)
+_AMONG_OTHERS = re.compile(rf'(?:^|[,;\t|])[ "]*(?:{_HEADING})[ "]*(?:$|[,;\t|])', re.IGNORECASE)
+# A cell in quotes, which may span lines, or else a line as it stands.
+_CELL = re.compile(r'^[ ]*"((?:[^"]|"")*+)"[ ]*$|^.*$', re.MULTILINE)
+
+
+def read_phrases(path: Path) -> list[str]:
+    """One phrase on each line, or the phrase column of a table."""
+    phrases = []
+    for line, text in _cells(path, read_text(path, MAX_FILE)):
+        if speakable(text):
+            try:
+                phrases.append(normalise(checked_text(text)))
+            except InputError as error:
+                raise InputError(f"{path}, line {line}: {error}") from None
+    if not phrases:
+        raise InputError(f"{path}: no phrases in this file")
+    return phrases
+
+
+def _cells(path: Path, text: str) -> Iterator[tuple[int, str]]:
+    is_table = path.suffix.lower() in (".csv", ".tsv")
+    top = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
+    header = next((number for number, it in enumerate(top, 1) if _ALONE.fullmatch(it)), 0)
+    if not is_table and any(line.strip() for line in top[: max(header - 1, 0)]):
+        header = 0  # in a plain list, "Message" is a phrase like any other
+    # A lone heading above a header is a title.
+    wide = [it for it in top[: header + 2 if header else None] if not _ALONE.fullmatch(it)]
+    if any(_AMONG_OTHERS.search(line) and (is_table or "\t" in line) for line in wide):
+        yield from ((line, row["phrase"]) for line, row in read_table(path, {"phrase": _HEADINGS}))
+        return
+    line = 1
+    for cell in _CELL.finditer(text):
+        if line > header and not cell[0].startswith("# "):
+            if cell[1] is None and is_table and not header and _has_columns(cell[0]):
+                raise InputError(
+                    f"{path}, line {line}: several columns, and none is headed 'phrase' or 'text'; "
+                    "add that heading, or save plain lines as .txt"
+                )
+            if not (header and _ALONE.fullmatch(cell[0])):
+                yield line, cell[0] if cell[1] is None else cell[1].replace('""', '"')
+        line += cell[0].count("\n") + 1
+
+
+def _has_columns(line: str) -> bool:
+    start = line[: csv.field_size_limit()]
+    return speakable(start) and any(
+        len(next(csv.reader([start], delimiter=it))) > 1 for it in ",;\t"
+    )
+
+
+@dataclass(slots=True)
+class _Tally:
+    text: str
+    times: int = 0
+    subjects: set[str] = field(default_factory=set)
+
+
+def most_repeated(
+    calls: Iterable[Call], *, locale: str, clauses: bool, subjects: int, top: int
+) -> list[str]:
+    """The agent's commonest pieces, among those that enough distinct subjects were told."""
+    tallies: dict[str, _Tally] = {}
+    for call in calls:
+        for reply in call.replies:
+            for clause in segment(reply, clauses=clauses):
+                if speakable(clause.text):
+                    tally = tallies.setdefault(fold(clause.text, locale), _Tally(clause.text))
+                    tally.times += 1
+                    if len(tally.subjects) < subjects:
+                        tally.subjects.add(call.subject)
+    common = [tally for tally in tallies.values() if len(tally.subjects) >= subjects]
+    return [tally.text for tally in sorted(common, key=lambda tally: -tally.times)[:top]]
