@@ -68,7 +68,7 @@ def leased_authority() -> LeasedAuthority:
 @asynccontextmanager
 async def _filled(voice: Voice, url: str | None) -> AsyncIterator[VoiceCache]:
     """Three subjects have heard each sentence, so a fourth is served the shared entry."""
-    settings = Settings(lead=60, lookup_timeout=5, **({"memory_bytes": 0} if url else {}))
+    settings = Settings(lead=1e6, lookup_timeout=5, **({"memory_bytes": 0} if url else {}))
     async with VoiceCache(url or "memory://", secret=uuid.uuid4().hex, settings=settings) as cache:
         for text in voice.sentences:
             for subject in "abc":
@@ -169,7 +169,8 @@ async def _in_pipeline(service: Any, voice: Voice) -> AsyncIterator[Trial]:
     task.set_reached_downstream_filter((frames.TTSStoppedFrame,))
     task.add_event_handler("on_frame_reached_downstream", lambda _, it: spoken.put_nowait(it))
     runner = _pipecat("pipeline.runner").PipelineRunner(handle_sigint=False)
-    running = asyncio.create_task(runner.run(task))
+    await runner.add_workers(task)
+    running = asyncio.create_task(runner.run())
 
     async def trial(text: str) -> float:
         started = time.perf_counter()
@@ -200,7 +201,6 @@ async def memcat(voice: Voice, url: str | None) -> AsyncIterator[Trial]:
     )
     async with _in_pipeline(peer.cached(_pipecat_service(voice))(memcat=config), voice) as trial:
         yield trial
-    await peer.aclose()
 
 
 @asynccontextmanager

@@ -62,6 +62,7 @@ def redis_server() -> Iterator[str]:
 async def medians(url: str, rounds: int) -> dict[tuple[str, int], float]:
     """By row and length of clip. A cell is left out unless every one of its trials was a hit."""
     async with AsyncExitStack() as stack:
+        stack.push_async_callback(importlib.import_module("memcat").aclose)
         trials, voices = {}, {}
         for (name, contestant, on_redis), seconds in itertools.product(ROWS, CLIP_SECONDS):
             voice = voices[name, seconds] = contestants.Voice(SENTENCES, seconds)
