@@ -107,8 +107,14 @@ class Model:
         declared = self.standalone(words) if callable(self.standalone) else self.standalone
         public = {it.name for it in tools if it.public}
         calls = [call for message in since for call in message.get("tool_calls") or ()]
-        # A step that saw a private result is never shared, whatever was declared.
-        return declared is True and all(call["function"]["name"] in public for call in calls)
+        # A step that saw a private result is never shared, whatever was declared. Nor is one that
+        # saw the late result of a call from before the question.
+        ids = {call.get("id") for call in calls}
+        return (
+            declared is True
+            and all(call["function"]["name"] in public for call in calls)
+            and all(it.get("tool_call_id") in ids for it in since if it["role"] == "tool")
+        )
 
 
 def without_call_ids(messages: Sequence[Message]) -> list[dict[str, Any]]:

@@ -34,7 +34,7 @@ def declare(declared: Reading | Writing, tool: F) -> F:
         raise InputError(f"{tool.__name__} is already declared: a tool reads or writes")
     signature = inspect.signature(tool)
 
-    @functools.wraps(tool)
+    @functools.wraps(tool, updated=())
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         run: RunContext[Any] | None = kwargs.pop(_RUN, None)
         if run is None:

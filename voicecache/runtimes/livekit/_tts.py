@@ -137,6 +137,7 @@ class _Speech(tts.SynthesizeStream):
             sharing=owner._sharing,
             gate=turn.gate,
             per_call=True,
+            before=self._said[-1] if self._said else "",
         ) as pieces:
             async for piece in pieces:
                 if voice.outdated or turn.call.context is not context:

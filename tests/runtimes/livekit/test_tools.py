@@ -1,0 +1,250 @@
+import asyncio
+import json
+
+import pytest
+from livekit.agents import Agent, RunContext, ToolError, ToolResult, function_tool, llm
+
+from tests.runtimes.livekit.rig import until
+from tests.vendors import Call, words
+from voicecache import LeasedAuthority, VoiceCacheError, WriteRejected
+from voicecache.runtimes.livekit import CachedCall, idempotency_key
+
+
+class Bank:
+    def __init__(self):
+        self.funds, self.reads, self.writes = 90, 0, []
+        self.before_write = self.during_write = None
+
+    def agent(self, revision="1", ttl=60):
+        bank = self
+
+        async def confirm(context, arguments):
+            assert arguments == {"amount": 10}
+            return await bank.before_write() if bank.before_write else True
+
+        class Teller(Agent):
+            @function_tool
+            @CachedCall.read(revision=revision, ttl=ttl)
+            async def balance(self, run: RunContext, account: str = "main") -> int:
+                """The balance of an account.
+
+                Args:
+                    account: Which one.
+                """
+                bank.reads += 1
+                return bank.funds
+
+            @CachedCall.write(revision="1", invalidates=["balance"], confirm=confirm)
+            @function_tool
+            async def pay(self, amount: int) -> str:
+                """Pay a bill."""
+                bank.writes.append(idempotency_key())
+                if bank.during_write:
+                    await bank.during_write()
+                bank.funds -= amount
+                return "paid"
+
+        return Teller(instructions="Be brief.")
+
+
+def reply(body):
+    last = body["messages"][-1]
+    if last["role"] == "tool":
+        return f"Result {last['content']}."
+    if last["content"].startswith("pay"):
+        return Call("pay", {"amount": 10})
+    return ["One moment.", Call("balance", {"account": last["content"].split()[-1]})]
+
+
+@pytest.fixture
+def bank(rig):
+    rig.vendors.reply = reply
+    return Bank()
+
+
+def items(line, kind):
+    return [item for item in line.session.history.items if item.type == kind]
+
+
+async def allow(context, action):
+    return True
+
+
+async def test_proposals_replay_with_fresh_ids_and_the_read_hits(rig, bank):
+    lines = [await rig.line(agent=bank.agent()) for _ in range(3)]
+    for line in lines:
+        assert await line.ask("balance of main") == words("One moment. Result 90.")
+    assert (bank.reads, len(rig.vendors.chats)) == (1, 2)
+    assert rig.sources("tool") == ["computed", "hit", "hit"]
+    assert len({call.call_id for line in lines for call in items(line, "function_call")}) == 3
+
+
+async def test_the_model_sees_the_tools_as_they_were_written(rig, bank):
+    await (await rig.line(agent=bank.agent())).ask("balance of main")
+    balance, pay = (tool["function"] for tool in rig.vendors.chats[0]["tools"])
+    assert balance["description"].strip() == "The balance of an account."
+    assert list(balance["parameters"]["properties"]) == ["account"]
+    assert balance["parameters"]["properties"]["account"]["description"] == "Which one."
+    assert (pay["name"], list(pay["parameters"]["properties"])) == ("pay", ["amount"])
+
+
+async def test_a_new_tool_revision_misses_the_result_and_the_reply(rig, bank):
+    for revision in "12":
+        await (await rig.line(agent=bank.agent(revision))).ask("balance of main")
+    assert (bank.reads, len(rig.vendors.chats)) == (2, 4)
+
+
+async def test_other_arguments_subjects_and_tenants_miss(rig, bank):
+    for reads, (account, caller) in enumerate(
+        [("main", {}), ("savings", {}), ("main", {"subject": "bob"}), ("main", {"tenant": "x"})], 1
+    ):
+        await (await rig.line(agent=bank.agent(), **caller)).ask(f"balance of {account}")
+        assert bank.reads == reads
+
+
+async def test_a_write_is_never_replayed_and_invalidates_its_reads(rig, bank):
+    for funds in (80, 70):
+        line = await rig.line(agent=bank.agent())
+        assert await line.ask("pay") == words("Result paid")
+        assert await line.ask("balance of main") == words(f"One moment. Result {funds}.")
+    assert len(set(bank.writes)) == 2
+    assert [body["messages"][-1]["content"] for body in rig.vendors.chats].count("pay") == 2
+
+
+@pytest.mark.parametrize("cause", ["revocation", "barge-in", "no confirmation"])
+async def test_a_write_that_is_stopped_at_the_last_moment_never_runs(rig, bank, cause):
+    authority = LeasedAuthority(allow, lease=60)
+    line = await rig.line(agent=bank.agent(), authority=authority)
+
+    async def before_write():
+        if cause == "revocation":
+            authority.revoke("acme", "caller-1")
+        elif cause == "barge-in":
+            line.session.interrupt()
+        return cause != "no confirmation"
+
+    bank.before_write = before_write
+    await line.ask("pay")
+    assert bank.writes == []
+    assert "not started" in items(line, "function_call_output")[0].output
+
+
+async def test_a_stored_proposal_does_not_permit_a_tool(rig, bank):
+    async def no_tools(context, action):
+        return action == "speak"
+
+    await (await rig.line(agent=bank.agent())).ask("balance of main")
+    for question in ("balance of main", "pay"):
+        line = await rig.line(agent=bank.agent(), authority=LeasedAuthority(no_tools, lease=60))
+        assert "result" not in await line.ask(question)
+    assert (bank.writes, rig.sources("tool")) == ([], ["computed"])
+
+
+async def test_a_write_survives_a_barge_in_and_its_retry_does_not_run(rig, bank):
+    line, release = await rig.line(agent=bank.agent()), asyncio.Event()
+    bank.during_write = release.wait
+    asking = asyncio.create_task(line.ask("pay"))
+    await until(lambda: bank.writes)
+    line.session.interrupt()
+    release.set()
+    assert await asking == []
+    assert await line.ask("pay, I said") == words("Result paid")
+    assert bank.funds == 80
+    await line.ask("pay another")  # the caller has been told, so this one is new
+    assert bank.funds == 70
+
+
+@pytest.mark.parametrize(
+    ("error", "told", "runs"),
+    [
+        (WriteRejected("no funds"), "no funds", 2),
+        (ToolError("the bank is down"), "the bank is down", 1),
+        (TimeoutError("secret detail"), "the outcome is unknown", 1),
+    ],
+)
+async def test_only_a_rejected_write_may_be_tried_again(rig, bank, error, told, runs):
+    async def fail():
+        raise error
+
+    bank.during_write = fail
+    line = await rig.line(agent=bank.agent())
+    await line.ask("pay")
+    await line.ask("pay")
+    assert [it.output.startswith(told) for it in items(line, "function_call_output")] == [True] * 2
+    assert len(bank.writes) == runs
+
+
+async def test_a_result_that_has_expired_is_not_spoken(rig, bank):
+    line = await rig.line(agent=bank.agent(ttl=60))
+    hold = rig.vendors.hold("Result", kind="chat")
+    asking = asyncio.create_task(line.ask("balance of main"))
+    await hold.reached.wait()
+    rig.skew = 61
+    hold.release()
+    assert await asking == words("One moment")
+    assert line.history == ["One moment."]
+
+
+async def test_a_speculative_step_runs_no_tool(rig, bank):
+    line, chat = await rig.line(agent=bank.agent()), llm.ChatContext()
+    chat.add_message(role="user", content="balance of main")
+    for _ in range(2):
+        tools = line.session.current_agent.tools
+        step = await line.session.llm.chat(chat_ctx=chat, tools=tools).collect()
+        assert [call.name for call in step.tool_calls] == ["balance"]
+        await rig.cache.flush()
+    assert (len(rig.vendors.chats), bank.reads, rig.vendors.spoken) == (1, 0, [])
+
+
+async def test_a_proposal_of_an_undeclared_tool_is_not_stored(rig, bank):
+    @function_tool
+    async def balance(account: str) -> ToolResult:
+        return ToolResult(90, reply_required=False)
+
+    for _ in range(2):
+        await (await rig.line(tools=[balance])).ask("balance of main")
+    assert len(rig.vendors.chats) == 2
+
+
+async def test_a_raw_tool_that_wants_no_reply_is_cached_and_its_errors_are_not(rig, bank):
+    results = [ToolError("try later"), ToolResult({"funds": 90}, reply_required=False)]
+
+    @CachedCall.read(revision="1", ttl=60)
+    @function_tool(raw_schema={"name": "balance", "parameters": {"type": "object"}})
+    async def raw(raw_arguments: dict[str, object]):
+        if isinstance(result := results.pop(0), Exception):
+            raise result
+        return result
+
+    for output in ("try later", "{'funds': 90}", "{'funds': 90}"):
+        line = await rig.line(tools=[raw])
+        await line.ask("balance of main")
+        assert items(line, "function_call_output")[0].output == output
+    assert "funds" not in json.dumps(rig.vendors.chats)
+
+
+async def test_a_write_can_hand_the_call_to_another_agent(rig, bank):
+    other, entered = bank.agent(), asyncio.Event()
+
+    async def on_enter():
+        entered.set()
+
+    other.on_enter = on_enter
+
+    @function_tool
+    @CachedCall.write(revision="1")
+    async def pay(amount: int) -> Agent:
+        return other
+
+    line = await rig.line(tools=[pay])
+    await line.ask("pay")
+    await entered.wait()
+    assert await line.ask("balance of main") == words("One moment. Result 90.")
+
+
+async def test_a_write_cannot_be_run_around_its_gate(bank):
+    with pytest.raises(VoiceCacheError, match="only a session"):
+        await bank.agent().pay(10)
+    with pytest.raises(VoiceCacheError, match="only a running write"):
+        idempotency_key()
+    assert bank.writes == []
