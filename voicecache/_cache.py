@@ -123,6 +123,7 @@ class VoiceCache:
         count = await core.vault.purge(*doomed, dry_run=dry_run)
         if not dry_run:
             core.fills.forget()
+            self.speech._forget()
             self._events.emit("purge", amount=count)
         return count
 

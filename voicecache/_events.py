@@ -47,6 +47,8 @@ class Events:
 
     def __init__(self, hook: Callable[[Event], None] | None) -> None:
         self._hook = hook
+        #: Whether anything listens. A hot path checks this before it builds an event.
+        self.wanted = hook is not None
 
     def emit(self, name: str, **fields: Any) -> None:
         if self._hook is None:

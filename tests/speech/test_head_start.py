@@ -7,7 +7,7 @@ import pytest
 from tests.speech.voices import Humming, decibels, longest_silence, pitches, signal
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import Agent, AllowAll, AudioFormat, Outcome, ProviderError, Sharing, Source
-from voicecache._caches.head_start import Latencies
+from voicecache._caches.latencies import Latencies
 from voicecache._speech.opening import openings
 from voicecache.ports import Word
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, heard_words
@@ -296,18 +296,18 @@ async def test_the_live_voice_glides_in_from_the_pitch_and_level_of_the_opening(
 def test_the_expected_latency_follows_length_only_for_a_synthesizer_that_does():
     latencies = Latencies()
     for characters in range(20, 80):
-        latencies.record("streams", characters, 0.3)
-        latencies.record("renders", characters, 0.05 + characters / 200)
-    assert latencies.expected("streams", 200) == pytest.approx(0.3)
-    assert latencies.expected("renders", 200) == pytest.approx(1.05)
-    assert latencies.expected("unheard of", 200) == 0
+        latencies.record_request("streams", characters, 0.3)
+        latencies.record_request("renders", characters, 0.05 + characters / 200)
+    assert latencies.after_request("streams", 200) == pytest.approx(0.3)
+    assert latencies.after_request("renders", 200) == pytest.approx(1.05)
+    assert latencies.after_request("unheard of", 200) == 0
 
 
 def test_one_stall_does_not_hold_back_later_turns_and_a_slow_spell_does():
     latencies = Latencies()
     for seconds in [0.2] * 60 + [5]:
-        latencies.record("voice", 50, seconds)
-    assert latencies.expected("voice", 50) == 0.2
+        latencies.record_request("voice", 50, seconds)
+    assert latencies.after_request("voice", 50) == 0.2
     for _ in range(4):
-        latencies.record("voice", 50, 1)
-    assert latencies.expected("voice", 50) == 1
+        latencies.record_request("voice", 50, 1)
+    assert latencies.after_request("voice", 50) == 1

@@ -19,6 +19,8 @@ from voicecache.ports import Key
 
 
 def checked_sharing(sharing: object) -> Sharing:
+    if type(sharing) is Sharing:
+        return sharing
     if not isinstance(sharing, str) or sharing not in tuple(Sharing):
         raise InputError("sharing must be 'none', 'subject' or 'tenant'")
     return Sharing(sharing)
@@ -62,12 +64,30 @@ class Core:
         """
         if gate is not None:
             await gate.admit(action)
+        for key in keys:
+            if found := self.peek(context, key):
+                return key, found
+        return await self.fetch(context, keys, codec, gate, action)
+
+    def peek(self, context: Context | None, key: Key) -> Found[Any] | None:
+        """The part of `lookup` that needs no wait. Without a context, no event is emitted."""
+        if key.owner == BLANK and not self.switch.surely_on():
+            return None
+        found = self.vault.peek(key)
+        if found is not None and self.events.wanted:
+            self._report(context, key, found, 0.0)
+        return found
+
+    async def fetch(
+        self,
+        context: Context | None,
+        keys: Sequence[Key],
+        codec: Codec[Any],
+        gate: Admission | None,
+        action: str = "speak",
+    ) -> tuple[Key, Found[Any]]:
+        """The rest of `lookup`, for a caller who has just passed the gate."""
         permitted = keys[0].owner != BLANK or self.switch.surely_on()
-        if permitted:
-            for key in keys:
-                if found := self.vault.peek(key):
-                    self._report(context, key, found, 0.0)
-                    return key, found
         started = self._monotonic()
         key, found = await self._read(keys, codec)
         if not permitted and key.owner == BLANK:
@@ -104,7 +124,9 @@ class Core:
         # A fence of its own keeps this caller from joining another's fill, and from storing.
         return key, Found(Lookup.MISSING, None, Fence(b"", asked, void=True))
 
-    def _report(self, context: Context, key: Key, found: Found[Any], seconds: float) -> None:
+    def _report(self, context: Context | None, key: Key, found: Found[Any], seconds: float) -> None:
+        if context is None:
+            return
         self.events.emit(
             "lookup",
             kind=key.kind,

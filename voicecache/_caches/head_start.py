@@ -1,8 +1,8 @@
-"""A piece that begins with a stored opening, and the latencies that say when to begin it."""
+"""Audio that begins with a stored opening, and goes on with a rendering of the whole sentence."""
 
-from collections import deque
+import asyncio
 from collections.abc import Sequence
-from statistics import StatisticsError, linear_regression
+from contextlib import suppress
 
 from voicecache._caches.fills import Reader
 from voicecache._caches.pieces import frame_bytes
@@ -19,74 +19,47 @@ AFTER_SEAM = 0.1
 #: and the most that it reads.
 _SEAM_REACH = 0.5
 #: The end of the opening is kept until the caller has only this much left to hear.
-RESERVE = 0.04
-
-_RECENT = 64
-_COVERED = 0.95
-_MAX_SYNTHESIZERS = 256
+_RESERVE = 0.04
 
 
-class Latencies:
-    """How long each synthesizer lately took until it could have taken over from an opening."""
-
-    def __init__(self) -> None:
-        self._recent: dict[str, deque[tuple[int, float]]] = {}
-
-    def record(self, revision: str, characters: int, seconds: float) -> None:
-        recent = self._recent.pop(revision, None) or deque(maxlen=_RECENT)
-        recent.append((characters, seconds))
-        self._recent[revision] = recent
-        if len(self._recent) > _MAX_SYNTHESIZERS:
-            del self._recent[next(iter(self._recent))]
-
-    def clear(self) -> None:
-        self._recent.clear()
-
-    def expected(self, revision: str, characters: int) -> float:
-        """A time that 19 of 20 recent requests would have met, had they been this long.
-
-        One synthesizer streams and takes the same for any text, and another renders all of it
-        first. A line through the recent requests fits both.
-        """
-        recent = self._recent.get(revision)
-        if not recent:
-            return 0.0
-        try:
-            slope = max(0.0, linear_regression(*zip(*recent, strict=True)).slope)
-        except StatisticsError:  # all of one length
-            slope = 0.0
-        times = sorted(seconds + slope * (characters - length) for length, seconds in recent)
-        return times[int(_COVERED * len(times))]
+def covered(opening: Clip, format: AudioFormat) -> float:
+    """The seconds of waiting for live audio that an opening hides."""
+    return len(opening.audio) / format.bytes_per_second - _RESERVE
 
 
 class HeadStart(Recording):
-    """The opening goes out only `lead` seconds ahead of the ear, to leave a choice of cuts."""
+    """The opening goes out only a little ahead of the ear, to leave a choice of cuts."""
 
-    __slots__ = ("_fill", "_format", "_lead", "_opening", "_pace", "_played", "_seam")
+    __slots__ = ("_attached", "_format", "_lead", "_opening", "_pace", "_played", "_seam", "split")
 
-    def __init__(
-        self,
-        origin: Reader[bytes | Mark],
-        opening: Clip,
-        format: AudioFormat,
-        pace: Pace,
-        lead: float,
-    ) -> None:
-        super().__init__(origin)
-        self._fill = origin.fill
+    def __init__(self, opening: Clip, format: AudioFormat, pace: Pace, lead: float) -> None:
+        super().__init__(Clip(b""))
         self._opening = opening
         self._format = format
         self._pace = pace
-        self._lead = lead
+        self._lead = max(_RESERVE, lead / 2)
+        self._attached = asyncio.Event()
         #: Bytes of the opening that have been read.
         self._played = 0
         #: When the live voice took over, and what to add to its times.
         self._seam: tuple[float, float] | None = None
+        #: When the opening's words have been said, by either voice. Known once they have been read.
+        self.split: float | None = None
+
+    @property
+    def characters(self) -> int:
+        """The length of the opening's text."""
+        return self._opening.marks[-1].offset
+
+    def attach(self, origin: Clip | Reader[bytes | Mark]) -> None:
+        """Give it the rendering to hand over to. The opening may be playing already."""
+        super().__init__(origin)
+        self._attached.set()
 
     async def hold_back(self, deadline: float) -> bool:
         """Wait, and say whether the opening is still of use: not if live audio came first."""
-        if deadline > self._pace.now() and await self.begins_by(deadline):
-            self._seam = 0.0, 0.0
+        if deadline > self._pace.now() and await self._gather(lambda: bool(self._held), deadline):
+            self._seam, self.split = (0.0, 0.0), 0.0
         return self._seam is None
 
     def marks(self) -> Sequence[Mark]:
@@ -99,57 +72,109 @@ class HeadStart(Recording):
         return marks
 
     async def read(self) -> bytes:
-        if self._seam is None and (audio := await self._read_opening()):
+        if audio := await self.read_opening():
             return audio
+        if self._seam is None:
+            await self._gather(self._can_take_over, None)
+            self._resume()
         return await super().read()
 
-    async def _read_opening(self) -> bytes:
-        format, pace, audio = self._format, self._pace, self._opening.audio
-        frame, left = frame_bytes(format), len(audio) - self._played
+    async def read_opening(self) -> bytes:
+        """Like `read`, up to the end of the opening's words. It never lets the caller run dry."""
+        if self.split is not None:
+            return b""
+        format, audio, start = self._format, self._opening.audio, self._played
+        frame, left = frame_bytes(format), len(audio) - start
         last = left < frame + size(joins.FADE, format)
-        if not left:
-            await self._gather(self._can_take_over, None)
-            return self._resume()
-        lead = RESERVE if last else max(RESERVE, self._lead / 2)
-        due = pace.runs_out - lead
-        # The first frames wait for nothing, not even for a turn of the loop.
-        may_wait = due > pace.now() or bool(self._fill.items)
-        if may_wait and await self._gather(self._can_take_over, due):
-            reach = size(self._live_end() + _SEAM_REACH, format)
-            live = Clip(bytes(self._held[:reach]), tuple(super().marks()))
-            if seam := hand_over(self._opening, self._played, live, format):
-                self._seam, self._held = (seam.at, seam.shift), self._held[seam.resume :]
-                return seam.audio
-            last = True
-        start = self._played
-        self._played = len(audio) if last else start + frame
-        if not last:
+        if await self._live_by(self._pace.runs_out - (_RESERVE if last else self._lead)):
+            if bridge := self._hand_over():
+                return bridge
+        elif not last:
+            self._played += frame
             return audio[start : self._played]
         # Up to a whole frame, or the end of the word would wait for the live audio.
+        self._played = len(audio) + -left % frame
+        self.split = self._played / format.bytes_per_second
         return joins.faded(audio[start:], format, end=True) + joins.silence(-left % frame, format)
 
-    def _resume(self) -> bytes:
+    async def _live_by(self, deadline: float) -> bool:
+        # The first frames wait for nothing, not even for a turn of the loop.
+        waits = deadline > self._pace.now()
+        if waits and not self._attached.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    await self._attached.wait()
+        if not self._attached.is_set():
+            return False
+        begun = self._reader is None or bool(self._reader.fill.items)
+        return (waits or begun) and await self._gather(self._can_take_over, deadline)
+
+    def _hand_over(self) -> bytes:
+        format, live_end = self._format, self._live_end()
+        live = Clip(
+            bytes(self._held[: size(live_end + _SEAM_REACH, format)]), tuple(super().marks())
+        )
+        seam = hand_over(self._opening, self._played, live, format)
+        if seam is None:
+            return b""
+        self._seam, self.split = (seam.at, seam.shift), max(seam.at, live_end + seam.shift)
+        audio, end = seam.audio + self._held[seam.resume :], size(self.split, format) - self._played
+        self._held = audio[end:]
+        return audio[:end]
+
+    def _resume(self) -> None:
         """All of the opening is out, so go on from the end of its last word.
 
         If the live word times do not show that place, an earlier one is taken: words are then
         heard twice, and none is lost.
         """
-        format, length = self._format, len(self._opening.audio)
+        format, at = self._format, self._played / self._format.bytes_per_second
         resume = min(size(self._live_end(), format), len(self._held))
-        at = (length + -length % frame_bytes(format)) / format.bytes_per_second
         self._seam = max(at, self._opening.marks[-1].end), at - resume / format.bytes_per_second
-        audio, self._held = bytes(self._held[resume:]), b""
-        return joins.faded(audio, format, start=True)
+        self._held = joins.faded(bytes(self._held[resume:]), format, start=True)
 
     def _can_take_over(self) -> bool:
-        if not self._held:
-            return False
-        marks = super().marks()
-        if not marks or marks[-1].offset < self._opening.marks[-1].offset:
+        marks = super().marks() if self._held else ()
+        if not marks or marks[-1].offset < self.characters:
             return False
         return len(self._held) >= size(self._live_end() + AFTER_SEAM, self._format)
 
     def _live_end(self) -> float:
         """When the live rendering has said the opening's words."""
-        offset = self._opening.marks[-1].offset
-        return max((mark.end for mark in super().marks() if mark.offset <= offset), default=0.0)
+        ends = (mark.end for mark in super().marks() if mark.offset <= self.characters)
+        return max(ends, default=0.0)
+
+
+class Opening:
+    """The first words of a head start as a piece of their own, while the rest is not yet known."""
+
+    def __init__(self, whole: HeadStart) -> None:
+        self._whole = whole
+
+    def marks(self) -> Sequence[Mark]:
+        return [mark for mark in self._whole.marks() if mark.offset <= self._whole.characters]
+
+    async def read(self) -> bytes:
+        return await self._whole.read_opening()
+
+    def close(self) -> None:
+        """The remainder holds the rendering."""
+
+
+class Remainder:
+    """What follows an `Opening`. Its text begins `offset` characters into that of the whole."""
+
+    def __init__(self, whole: HeadStart, offset: int) -> None:
+        self._whole = whole
+        self._offset = offset
+
+    def marks(self) -> Sequence[Mark]:
+        split = self._whole.split or 0.0
+        later = (mark for mark in self._whole.marks() if mark.offset > self._offset)
+        return [mark._replace(offset=mark.offset - self._offset).shifted(-split) for mark in later]
+
+    async def read(self) -> bytes:
+        return await self._whole.read()
+
+    def close(self) -> None:
+        self._whole.close()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from voicecache._caches.recording import Pace, Recording
+from voicecache._caches.recording import Pace, Sound
 from voicecache._errors import ProviderError
 from voicecache._events import Events
 from voicecache._outcomes import Lookup, Source
@@ -24,6 +24,7 @@ class Piece:
     """
 
     __slots__ = (
+        "_characters",
         "_events",
         "_format",
         "_marks",
@@ -39,7 +40,7 @@ class Piece:
     def __init__(
         self,
         text: str,
-        recording: Recording,
+        recording: Sound,
         format: AudioFormat,
         events: Events,
         pace: Pace,
@@ -54,12 +55,14 @@ class Piece:
         self.lookup = lookup
         #: Unix time from which the piece must not be played.
         self.expires = expires
-        self._recording: Recording | None = recording
+        self._recording: Sound | None = recording
         self._marks: Sequence[Mark] = ()
         self._format = format
         self._events = events
         self._pace = pace
         self._told = told
+        #: What its `use` event counts.
+        self._characters = len(text)
 
     @property
     def words(self) -> list[Word]:
@@ -91,7 +94,9 @@ class Piece:
             self._pace.spend(len(frame) / size / FRAMES_PER_SECOND)
             if not used:  # the consumer came back for more, so the first frame passed its gate
                 used = True
-                self._events.emit("use", kind="speech", outcome=self.source, amount=len(self.text))
+                self._events.emit(
+                    "use", kind="speech", outcome=self.source, amount=self._characters
+                )
         if self._told is not None:
             self._told()
         self._release()

@@ -2,99 +2,134 @@
 
 A stored clause is handed on as soon as its text is known. Neighbouring misses wait for the end of
 their run and go out as one request, which is then cut into clauses by its word times.
+
+A reply's first piece may get a head start. With the whole run in hand, that is one piece. While a
+model is still writing the first clause, the opening is a piece and the rest of the run the next.
 """
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterable, Callable, Sequence
 from functools import partial
 
 from voicecache._caches.continuation import Continuation
 from voicecache._caches.fills import Reader
-from voicecache._caches.head_start import RESERVE, HeadStart, Latencies
+from voicecache._caches.head_start import HeadStart, Opening, Remainder, covered
+from voicecache._caches.latencies import Latencies
 from voicecache._caches.pieces import Piece
-from voicecache._caches.recording import Pace, Recording
+from voicecache._caches.recording import Pace, Recording, Sound
 from voicecache._caches.rendering import Order
+from voicecache._caches.script import Lookout, Script
 from voicecache._caches.shelf import Place, Shelf
-from voicecache._errors import InputError
 from voicecache._outcomes import Source
 from voicecache._speech.clip import Clip, Mark
-from voicecache._speech.segmenter import Clause, Segmenter
-from voicecache._speech.text import MAX_TEXT, speakable
+from voicecache._speech.segmenter import Clause
+from voicecache._speech.text import normalise, speakable
 from voicecache.ports import SpeechRequest, Synthesizer
 
 _WIDE_PAUSES = tuple("，、；：")
 
 
-@dataclass(slots=True, repr=False)
 class Planner:
     """The plan of one utterance."""
 
-    shelf: Shelf
-    synthesizer: Synthesizer
-    per_call: bool
-    latencies: Latencies
-    pace: Pace
-    #: The text of the latest piece, or what the caller heard before the utterance.
-    said: str
+    #: A clause that was looked up, and comes after the run that it ended.
+    _waiting: tuple[Clause, Place] | None = None
     #: The latest piece's audio, while its sentence goes on.
     _unfinished: Recording | None = None
+    _lookout: Lookout | None = None
+    #: An opening that began before its clause was complete.
+    _early: HeadStart | None = None
 
-    async def pieces(self, text: str | AsyncIterable[str]) -> AsyncGenerator[Piece]:
+    def __init__(
+        self,
+        shelf: Shelf,
+        synthesizer: Synthesizer,
+        text: str | AsyncIterable[str],
+        per_call: bool,
+        latencies: Latencies,
+        pace: Pace,
+        before: str,
+    ) -> None:
+        self._shelf = shelf
+        self._synthesizer = synthesizer
+        self._script = Script(text, shelf.core.settings.clauses)
+        self._per_call = per_call
+        self._latencies = latencies
+        self._pace = pace
+        #: The text of the latest piece, or what the caller heard before the utterance.
+        self._said = before
+
+    async def next(self) -> Piece:
+        """Raises `StopAsyncIteration` at the end. After any error it must not be called again."""
         run: list[Place] = []
-        async for clause in self._clauses(text):
-            if speakable(clause.text):
-                place = await self.shelf.find(clause.text)
-                if place.entry is not None or await self._goes_alone(place, run, clause):
-                    if run:
-                        yield await self._piece(run, after=clause.text)
-                    yield await self._piece([place])
-                    run = []
-                else:
-                    run.append(place)
-            elif clause.text:  # punctuation or an emoji, which a synthesizer answers with nothing
-                if run:
-                    yield await self._piece(run)
-                run = []
-                yield self._wrap(clause.text, Recording(Clip(b"")), Source.COMPUTED)
+        while True:
+            if self._waiting is not None:
+                (clause, place), self._waiting, alone = self._waiting, None, True
+            elif (taken := self._script.take()) is None:
+                if not run and (opening := await self._start_early()):
+                    return opening
+                if not await self._script.receive():
+                    raise StopAsyncIteration
+                continue
+            elif speakable(taken.text):
+                clause, place = taken, await self._shelf.find(taken.text)
+                alone = place.entry is not None or await self._goes_alone(place, run, clause)
+            else:  # punctuation, an emoji, or only the news that a sentence has ended
+                clause, place, alone = taken, Place(""), True
+            if alone and run:
+                self._waiting = clause, place
+                return await self._piece(run, after=place.text)
+            piece = None
+            if place.text:
+                run.append(place)
+                if alone or clause.ends_sentence:
+                    piece = await self._piece(run)
+            elif clause.text:  # a synthesizer would answer it with nothing
+                piece = self._wrap(clause.text, Recording(Clip(b"")), Source.COMPUTED)
             if clause.ends_sentence:
-                if run:
-                    yield await self._piece(run)
-                run, self._unfinished = [], None
-
-    async def _clauses(self, text: str | AsyncIterable[str]) -> AsyncIterator[Clause]:
-        segmenter = Segmenter(clauses=self.shelf.core.settings.clauses)
-        if isinstance(text, str):
-            for clause in segmenter.feed(text):
-                yield clause
-        else:
-            length = 0
-            async for delta in text:
-                length += len(delta)
-                if length > MAX_TEXT:
-                    raise InputError(f"text is longer than {MAX_TEXT} characters")
-                for clause in segmenter.feed(delta):
-                    yield clause
-        for clause in segmenter.finish():
-            yield clause
+                self._unfinished = None
+            if piece is not None:
+                return piece
 
     async def _goes_alone(self, place: Place, run: Sequence[Place], clause: Clause) -> bool:
-        """Without word times nothing can be cut out, so a clause about to be shared goes alone."""
-        if self.synthesizer.word_times or (clause.ends_sentence and not run):
+        if clause.ends_sentence and not run:
             return False
-        return await self.shelf.would_share(place)
+        if self._synthesizer.word_times:
+            # An opening cannot last until a model has written all of a long sentence.
+            return self._lookout is not None and self._lookout.found is not None
+        # Without word times nothing can be cut out, so a clause about to be shared goes alone.
+        return await self._shelf.would_share(place)
+
+    async def _start_early(self) -> Piece | None:
+        """The opening of an incomplete first clause, once live audio is expected in time."""
+        shelf, pending = self._shelf, self._script.segmenter.pending
+        if self._said or self._early or not (self._gives_head_starts() and pending.strip()):
+            return None
+        lookout = self._lookout = self._lookout or Lookout(shelf, self._pace.now())
+        await lookout.look(pending, self._pace.now())
+        if (entry := lookout.found) is None:
+            return None
+        ready = lookout.began + self._latencies.after_first_text(shelf.revision)
+        if self._pace.now() + covered(entry.value, shelf.format) < ready:
+            return None
+        self._early = self._head_start(entry.value)
+        text = normalise(pending)[: self._early.characters]
+        piece = self._wrap(text, Opening(self._early), Source.HEAD_START, expires=entry.expires)
+        piece._characters = 0  # the remainder counts for all of the run
+        return piece
 
     async def _piece(self, run: Sequence[Place], after: str = "") -> Piece:
-        shelf = self.shelf
-        text = _joined([place.text for place in run])
-        before, self.said = self.said, text
+        shelf = self._shelf
+        text = run[0].text if len(run) == 1 else _joined([place.text for place in run])
+        before, self._said = self._said, text
         whole = run[0] if len(run) == 1 else None
-        if whole is None and not self.synthesizer.word_times:
+        if whole is None and not self._synthesizer.word_times:
             whole = await shelf.find(text)
         if whole is not None and (entry := whole.entry) is not None:
-            recording = self._unfinished = self._recording(entry.value)
-            told = partial(shelf.count, whole, entry)
-            return self._wrap(text, recording, Source.HIT, whole, entry.expires, told)
+            if self._lookout is not None:
+                self._record(None, 0.0, self._lookout)
+            told = partial(shelf.count, whole, entry) if whole.shared else None
+            return self._begin(text, entry.value, Source.HIT, whole, entry.expires, told)
         request = SpeechRequest(
             text=text,
             locale=shelf.context.locale,
@@ -110,67 +145,83 @@ class Planner:
         self, request: SpeechRequest, run: Sequence[Place], parts: Sequence[Place]
     ) -> Piece:
         """Synthesize `run`, and store it as `parts`: its clauses, or itself as a whole."""
-        shelf, settings, opening = self.shelf, self.shelf.core.settings, None
-        may_start = settings.head_start and self.synthesizer.word_times
-        if may_start and self._unfinished is None and run[0].fence is not None:
+        shelf, text, opening, ready = self._shelf, request.text, None, None
+        if self._gives_head_starts() and self._unfinished is None and run[0].fence is not None:
             # Before the fill begins, so that no purge falls between its audio and this fence.
             opening = await shelf.find_opening(run[0].text)
-        first = may_start and not request.before
-        order = Order(shelf, self.synthesizer, request, run, parts, opening)
-        ready = partial(self._record, len(request.text), self.pace.now()) if first else None
-        reader = shelf.core.fills.open(order.job(self.per_call, ready), shelf.gate)
-        source, expires = reader.source, math.inf
-        if first and opening is not None and (entry := opening.entry) is not None:
-            recording: Recording
-            recording = head = HeadStart(
-                reader, entry.value, shelf.format, self.pace, settings.lead
-            )
-            covered = len(entry.value.audio) / shelf.format.bytes_per_second - RESERVE
-            wait = self.latencies.expected(shelf.revision, len(request.text)) - covered
-            try:
-                if await head.hold_back(self.pace.now() + wait):
-                    source, expires = Source.HEAD_START, entry.expires
-            except BaseException:
-                reader.close()
-                raise
-        else:
-            recording = self._recording(reader)
-        self._unfinished = recording
+        if self._gives_head_starts() and not request.before:
+            ready = partial(self._record, len(text), self._pace.now(), self._lookout)
+        order = Order(shelf, self._synthesizer, request, run, parts, opening)
+        reader = shelf.core.fills.open(order.job(self._per_call, ready), shelf.gate)
         told = partial(order.told, reader.fill)
-        return self._wrap(request.text, recording, source, parts[0], expires, told)
+        entry = opening.entry if opening and not request.before and not self._early else None
+        if entry is None:
+            return self._begin(text, reader, reader.source, parts[0], math.inf, told)
+        head = self._unfinished = self._head_start(entry.value)
+        head.attach(reader)
+        self._lookout = None
+        ready_at = self._pace.now() + self._latencies.after_request(shelf.revision, len(text))
+        try:
+            if await head.hold_back(ready_at - covered(entry.value, shelf.format)):
+                return self._wrap(text, head, Source.HEAD_START, parts[0], entry.expires, told)
+        except BaseException:
+            reader.close()
+            raise
+        return self._wrap(text, head, reader.source, parts[0], math.inf, told)
 
-    def _record(self, characters: int, started: float) -> None:
-        self.latencies.record(self.shelf.revision, characters, self.pace.now() - started)
-
-    def _recording(self, origin: Clip | Reader[bytes | Mark]) -> Recording:
+    def _begin(
+        self,
+        text: str,
+        origin: Clip | Reader[bytes | Mark],
+        source: Source,
+        place: Place,
+        expires: float,
+        told: Callable[[], None] | None,
+    ) -> Piece:
+        """A piece that is joined to whatever of its sentence came before it."""
+        early, self._early, self._lookout = self._early, None, None
+        if early is not None:
+            early.attach(origin)
+            self._unfinished, rest = early, text[early.characters :].lstrip()
+            sound = Remainder(early, len(text) - len(rest))
+            piece = self._wrap(rest, sound, source, place, expires, told)
+            piece._characters = len(text)
+            return piece
         if self._unfinished is None:
-            return Recording(origin)
-        return Continuation(origin, self._unfinished, self.shelf.format, self.pace)
+            self._unfinished = Recording(origin)
+        else:
+            self._unfinished = Continuation(
+                origin, self._unfinished, self._shelf.format, self._pace
+            )
+        return self._wrap(text, self._unfinished, source, place, expires, told)
 
     def _wrap(
         self,
         text: str,
-        recording: Recording,
+        sound: Sound,
         source: Source,
         place: Place | None = None,
         expires: float = math.inf,
         told: Callable[[], None] | None = None,
     ) -> Piece:
-        shelf, lookup = self.shelf, place.found.outcome if place and place.found else None
-        return Piece(
-            text,
-            recording,
-            shelf.format,
-            shelf.core.events,
-            self.pace,
-            source,
-            lookup,
-            expires,
-            told,
-        )
+        format, events = self._shelf.format, self._shelf.core.events
+        lookup = place.found.outcome if place and place.found else None
+        return Piece(text, sound, format, events, self._pace, source, lookup, expires, told)
+
+    def _gives_head_starts(self) -> bool:
+        return self._shelf.core.settings.head_start and self._synthesizer.word_times
+
+    def _head_start(self, opening: Clip) -> HeadStart:
+        return HeadStart(opening, self._shelf.format, self._pace, self._shelf.core.settings.lead)
+
+    def _record(self, characters: int | None, requested: float, lookout: Lookout | None) -> None:
+        """The first piece's audio could now take over from an opening."""
+        revision, now = self._shelf.revision, self._pace.now()
+        if characters is not None:
+            self._latencies.record_request(revision, characters, now - requested)
+        if lookout is not None and lookout.found is not None:
+            self._latencies.record_reply(revision, now - lookout.began)
 
 
 def _joined(clauses: Sequence[str]) -> str:
-    if len(clauses) == 1:
-        return clauses[0]
     return "".join(text if text.endswith(_WIDE_PAUSES) else f"{text} " for text in clauses).strip()

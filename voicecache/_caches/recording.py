@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from voicecache._caches.fills import Reader
 from voicecache._speech.clip import Clip, Mark
@@ -18,6 +19,18 @@ class Pace:
 
     def spend(self, seconds: float) -> None:
         self.runs_out = max(self.runs_out, self.now()) + seconds
+
+
+class Sound(Protocol):
+    """What a piece needs of its audio."""
+
+    def marks(self) -> Sequence[Mark]:
+        """The word times known so far, for the audio that `read` gives."""
+
+    async def read(self) -> bytes:
+        """The next audio, of any length. Empty at the end."""
+
+    def close(self) -> None: ...
 
 
 class Recording:
@@ -40,7 +53,6 @@ class Recording:
             self._held, self._reader = b"", origin
 
     def marks(self) -> Sequence[Mark]:
-        """The word times known so far, for the audio that `read` gives."""
         origin = self._origin
         if isinstance(origin, Clip):
             return origin.marks
@@ -52,15 +64,10 @@ class Recording:
         return origin if isinstance(origin, Clip) else as_clip(origin.fill.items)
 
     async def read(self) -> bytes:
-        """The next audio, of any length. Empty at the end."""
         while not self._held and self._reader is not None:
             await self._receive(self._reader)
         audio, self._held = bytes(self._held), b""
         return audio
-
-    async def begins_by(self, deadline: float) -> bool:
-        """Wait until there is audio to read, or until a time of the loop's clock."""
-        return await self._gather(lambda: bool(self._held), deadline)
 
     def close(self) -> None:
         if isinstance(self._origin, Reader):

@@ -68,7 +68,7 @@ class Order:
                 shelf.count(part, shelf.entry(part.key, clip))
         if opening is not None and opening.shared is not None:
             words = cut_opening(whole, request.text, opening.text, request.format)
-            shelf.count(opening, words and shelf.entry(opening.shared, words))
+            shelf.count(opening, shelf.entry(opening.shared, words) if words else None)
 
     async def _commit(self, items: list[bytes | Mark], done: Done) -> None:
         if any(part.fence for part in self.parts):

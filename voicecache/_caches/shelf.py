@@ -1,6 +1,6 @@
 """One caller's view of the stored speech: what is there, and where new speech belongs."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from voicecache._caches.audience import Audience
@@ -16,6 +16,10 @@ from voicecache.ports import AudioFormat, Key
 
 CLIP = Codec(Clip.to_bytes, Clip.from_bytes)
 OPENING = "opening"
+MAX_RECENT = 8192
+
+_OWN = (Sharing.SUBJECT,)
+_SCOPES = {Sharing.TENANT: (Sharing.TENANT,), Sharing.SUBJECT: (Sharing.TENANT, Sharing.SUBJECT)}
 
 
 @dataclass(slots=True, repr=False)
@@ -41,17 +45,35 @@ class Place:
 class Shelf:
     core: Core
     audience: Audience
+    #: The keys of recent hits. Computing a key takes longer than all the rest of a hit.
+    recent: dict[Hashable, Key]
     context: Context
     revision: str
     format: AudioFormat
     sharing: Sharing
     gate: Admission | None
 
-    async def find(self, text: str) -> Place:
-        if self.sharing is Sharing.NONE:
+    async def find(self, text: str, *, report: bool = True) -> Place:
+        """The shared entry, or else the subject's own. New speech goes under the narrower key."""
+        core, sharing = self.core, self.sharing
+        if sharing is Sharing.NONE:
             return Place(text)
-        keys = self._keys(text)
-        where, found = await self.core.lookup(self.context, keys, CLIP, self.gate)
+        if self.gate is not None:
+            await self.gate.admit()
+        reader = self.context if report else None
+        scopes = _SCOPES[sharing] if core.sharing_allowed else _OWN
+        names, keys = [], []
+        for scope in scopes:
+            names.append(self._name(text, scope))
+            keys.append(where := self.recent.get(names[-1]) or self._key(text, scope))
+            if found := core.peek(reader, where):
+                break
+        else:
+            where, found = await core.fetch(reader, keys, CLIP, self.gate)
+        if found.entry is not None and names[-1] not in self.recent:
+            if len(self.recent) >= MAX_RECENT:
+                self.recent.clear()
+            self.recent.update(zip(names, keys, strict=True))
         counts = len(keys) == 2 and (found.entry is None or where is keys[1]) and self._counts
         return Place(text, keys[-1], keys[0] if counts else None, found)
 
@@ -90,13 +112,21 @@ class Shelf:
     def _counts(self) -> bool:
         return self.audience.enabled and not self.context.anonymous
 
-    def _keys(self, text: str) -> Sequence[Key]:
-        """The keys that this caller may read, widest first. New speech goes under the last."""
-        if not self.core.sharing_allowed:
-            return [self._key(text, Sharing.SUBJECT)]
-        if self.sharing is Sharing.TENANT:
-            return [self._key(text, Sharing.TENANT)]
-        return [self._key(text, Sharing.TENANT), self._key(text, Sharing.SUBJECT)]
+    def _name(self, text: str, sharing: Sharing) -> Hashable:
+        """All that goes into a key. Settings go in as text, where 1, 1.0 and True differ."""
+        context = self.context
+        return (
+            context.tenant,
+            None if sharing is Sharing.TENANT else context.subject,
+            context.policy_revision,
+            context.locale,
+            context.voice,
+            context.voice_settings and repr(context.voice_settings),
+            self.revision,
+            self.format.rate,
+            self.format.encoding,
+            text,
+        )
 
     def _key(self, text: str, sharing: Sharing, kind: str = "speech") -> Key:
         return self.core.keys.speech(

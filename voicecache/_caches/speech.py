@@ -2,21 +2,22 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Hashable
 from typing import Self
 
 from voicecache._caches.audience import Audience
 from voicecache._caches.core import Core, checked_sharing
 from voicecache._caches.fills import Admission
+from voicecache._caches.latencies import Latencies
 from voicecache._caches.pieces import Piece
 from voicecache._caches.recording import Pace
 from voicecache._caches.shelf import Shelf
 from voicecache._context import Context, checked_context, checked_name
 from voicecache._errors import InputError, ProviderError
 from voicecache._outcomes import Sharing
-from voicecache._speech.segmenter import first_clause
+from voicecache._speech.segmenter import Segmenter
 from voicecache._speech.text import checked_text, speakable
-from voicecache.ports import AudioFormat, Synthesizer
+from voicecache.ports import AudioFormat, Key, Synthesizer
 
 
 class Utterance:
@@ -25,7 +26,7 @@ class Utterance:
     A few pieces are prepared ahead. If one fails, the error comes in its place: none is skipped.
     """
 
-    def __init__(self, plan: AsyncGenerator[Piece], look_ahead: int) -> None:
+    def __init__(self, plan: Callable[[], Awaitable[Piece]], look_ahead: int) -> None:
         self._plan = plan
         self._look_ahead = look_ahead
         self._current: Piece | None = None
@@ -49,7 +50,6 @@ class Utterance:
         if self._task is not None:
             self._task.cancel()
             await asyncio.wait([self._task])
-        await self._plan.aclose()
 
     def __aiter__(self) -> Self:
         return self
@@ -69,7 +69,11 @@ class Utterance:
             raise self._end
         else:
             # With nothing prepared, plan in this task: a hit then needs no trip round the loop.
-            self._current = await anext(self._plan)
+            try:
+                self._current = await self._plan()
+            except BaseException as error:
+                self._stop(error)
+                raise
         self._start = loop.call_soon(self._start_preparing)
         return self._current
 
@@ -80,20 +84,25 @@ class Utterance:
     async def _prepare(self) -> None:
         try:
             while len(self._ahead) < self._look_ahead and self._end is None:
-                piece = await anext(self._plan)
+                piece = await self._plan()
                 if self._end is not None:  # closed, and the text's source ignored its cancellation
                     piece._release()
                     return
                 self._ahead.append(piece)
                 self._announce()
         except Exception as error:
-            self._end = error
-        except asyncio.CancelledError:
-            self._end = self._end or ProviderError("the source of the text was cancelled")
+            self._stop(error)
+        except asyncio.CancelledError as error:
+            self._stop(error)
             raise
         finally:
             self._task = None
             self._announce()
+
+    def _stop(self, error: BaseException) -> None:
+        if not isinstance(error, Exception):
+            error = ProviderError("the source of the text was cancelled")
+        self._end = self._end or error
 
     def _announce(self) -> None:
         if self._arrived is not None and not self._arrived.done():
@@ -102,12 +111,12 @@ class Utterance:
 
 class SpeechCache:
     def __init__(self, core: Core) -> None:
-        # These load numpy, which `import voicecache` should not pay for, nor the first caller.
-        from voicecache._caches.head_start import Latencies
+        # This loads numpy, which `import voicecache` should not pay for, nor the first caller.
         from voicecache._caches.planner import Planner
 
         self._core = core
         self._audience = Audience(core)
+        self._recent: dict[Hashable, Key] = {}
         self._latencies = Latencies()
         self._planner = Planner
         self._now = asyncio.get_running_loop().time
@@ -131,15 +140,14 @@ class SpeechCache:
         keeps the caller's context variables and nobody joins its requests. `before` is what was
         just said in the same reply: it guides prosody, and rules out a head start.
         """
-        if not isinstance(text, AsyncIterable):
+        if isinstance(text, str) or not isinstance(text, AsyncIterable):
             checked_text(text)
         if not isinstance(before, str):
             raise InputError(f"before must be a string, not {type(before).__name__}")
         shelf = self._shelf(context, synthesizer, format, sharing, gate)
-        planner = self._planner(
-            shelf, synthesizer, per_call, self._latencies, Pace(self._now), before
-        )
-        return Utterance(planner.pieces(text), self._core.settings.look_ahead)
+        pace = Pace(self._now)
+        planner = self._planner(shelf, synthesizer, text, per_call, self._latencies, pace, before)
+        return Utterance(planner.next, self._core.settings.look_ahead)
 
     async def stored_clause(
         self,
@@ -157,11 +165,17 @@ class SpeechCache:
         synthesizes. It is for a runtime that would otherwise wait for the end of the sentence.
         """
         shelf = self._shelf(context, synthesizer, format, sharing, gate)
-        first = first_clause(text, clauses=self._core.settings.clauses)
-        if first is None:
+        segmenter = Segmenter(clauses=self._core.settings.clauses)
+        segmenter.push(text)
+        if (clause := segmenter.pop()) is None:
             return None
-        clause, length = first
-        return length if speakable(clause) and (await shelf.find(clause)).entry else 0
+        if speakable(clause.text) and (await shelf.find(clause.text, report=False)).entry:
+            return len(text) - len(segmenter.pending)
+        return 0
+
+    def _forget(self) -> None:
+        """After a purge, hold on to none of the text that it may have erased."""
+        self._recent.clear()
 
     def _shelf(
         self,
@@ -175,4 +189,5 @@ class SpeechCache:
             raise InputError(f"format must be an AudioFormat, not {type(format).__name__}")
         revision = checked_name("the synthesizer's revision", synthesizer.revision)
         context, sharing = checked_context(context), checked_sharing(sharing)
-        return Shelf(self._core, self._audience, context, revision, format, sharing, gate)
+        core, audience = self._core, self._audience
+        return Shelf(core, audience, self._recent, context, revision, format, sharing, gate)

@@ -131,7 +131,7 @@ def _pause(audio: bytes, said: float, resumes: float, format: AudioFormat) -> in
         middle = gap + np.argmin(levels[gap:]) + 0.5
     else:
         return limit
-    return begin + round(middle * step / format.sample_bytes) * format.sample_bytes
+    return begin + round(float(middle) * step / format.sample_bytes) * format.sample_bytes
 
 
 def _levels(signal: Signal, format: AudioFormat) -> NDArray[np.float32]:

@@ -51,31 +51,40 @@ class Segmenter:
         self._sentence_length = 0
         self._open_elements = 0
 
+    @property
+    def pending(self) -> str:
+        """The text after the latest cut."""
+        return self._text
+
     def feed(self, text: str) -> list[Clause]:
-        clauses = []
+        clauses: list[Clause] = []
         # In slices, so that a long text is not copied once for each of its clauses.
         for start in range(0, len(text), HARD_LIMIT):
-            self._text += text[start : start + HARD_LIMIT]
-            clauses += self._drain(final=False)
+            self.push(text[start : start + HARD_LIMIT])
+            clauses += iter(self.pop, None)
         return clauses
 
     def finish(self) -> list[Clause]:
         """The rest. The last clause ends a sentence, and is empty if only that was left to say."""
-        clauses = self._drain(final=True)
-        return clauses + self._take(len(self._text), ends_sentence=True)
+        return list(iter(lambda: self.pop(final=True), None))
 
-    def _drain(self, *, final: bool) -> list[Clause]:
-        clauses = []
-        while cut := self._next_cut(final):
-            clauses += self._take(cut[0], ends_sentence=cut[1])
-        return clauses
+    def push(self, text: str) -> None:
+        """Add text without looking at it. `pop` then does only the work of one clause."""
+        self._text += text
 
-    def _take(self, end: int, *, ends_sentence: bool) -> list[Clause]:
-        text = normalise(self._text[:end])
-        was_open = self._sentence_length > 0
-        self._text, self._scanned, self._open_elements = self._text[end:], 0, 0
-        self._sentence_length = 0 if ends_sentence else self._sentence_length + end
-        return [Clause(text, ends_sentence)] if text or was_open else []
+    def pop(self, *, final: bool = False) -> Clause | None:
+        """The next clause, if it is known to be complete. `final` says that no text will follow."""
+        while self._text or (final and self._sentence_length):
+            cut = self._next_cut(final)
+            if cut is None and not final:
+                break
+            end, ends_sentence = cut or (len(self._text), True)
+            text, was_open = normalise(self._text[:end]), self._sentence_length > 0
+            self._text, self._scanned, self._open_elements = self._text[end:], 0, 0
+            self._sentence_length = 0 if ends_sentence else self._sentence_length + end
+            if text or was_open:
+                return Clause(text, ends_sentence)
+        return None
 
     def _next_cut(self, final: bool) -> tuple[int, bool] | None:
         # Only this window is looked at, however much has arrived behind it.
@@ -160,11 +169,3 @@ def _no_number_follows(text: str, end: int, final: bool) -> bool | None:
 def segment(text: str, *, clauses: bool = True) -> list[Clause]:
     segmenter = Segmenter(clauses=clauses)
     return segmenter.feed(text) + segmenter.finish()
-
-
-def first_clause(text: str, *, clauses: bool = True) -> tuple[str, int] | None:
-    """The first clause of a text that may go on, and the characters up to its end."""
-    segmenter, start = Segmenter(clauses=clauses), len(text) - len(text.lstrip())
-    segmenter._text = text[start : start + HARD_LIMIT]
-    cut = segmenter._next_cut(final=False)
-    return cut and (normalise(text[start : start + cut[0]]), start + cut[0])

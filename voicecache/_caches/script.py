@@ -1,0 +1,69 @@
+"""The text of an utterance as it arrives, and the opening that it may already show."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+
+from voicecache._caches.shelf import Shelf
+from voicecache._caches.vault import Entry
+from voicecache._errors import InputError
+from voicecache._speech.clip import Clip
+from voicecache._speech.opening import LENGTHS, openings
+from voicecache._speech.segmenter import Clause, Segmenter
+from voicecache._speech.text import MAX_TEXT, normalise
+
+#: Text that arrives within this many seconds is as good as whole, and needs no early start.
+_AT_ONCE = 0.02
+
+
+class Script:
+    __slots__ = ("_deltas", "_length", "segmenter")
+
+    def __init__(self, text: str | AsyncIterable[str], clauses: bool) -> None:
+        self.segmenter = Segmenter(clauses=clauses)
+        self._deltas: AsyncIterator[str] | None = None
+        self._length = 0
+        if isinstance(text, str):
+            self.segmenter.push(text)
+        else:
+            self._deltas = aiter(text)
+
+    def take(self) -> Clause | None:
+        """The next clause, if all of it is here."""
+        return self.segmenter.pop(final=self._deltas is None)
+
+    async def receive(self) -> bool:
+        """Wait for more text, or for its end. False if it had ended before."""
+        if self._deltas is None:
+            return False
+        try:
+            delta = await anext(self._deltas)
+        except StopAsyncIteration:
+            self._deltas = None
+            return True
+        if not isinstance(delta, str):
+            raise InputError(f"streamed text must be strings, not {type(delta).__name__}")
+        self._length += len(delta)
+        if self._length > MAX_TEXT:
+            raise InputError(f"text is longer than {MAX_TEXT} characters")
+        self.segmenter.push(delta)
+        return True
+
+
+class Lookout:
+    """Watches a reply's first clause for a shared opening while a model is still writing it."""
+
+    def __init__(self, shelf: Shelf, began: float) -> None:
+        #: When the first text came.
+        self.began = began
+        self.found: Entry[Clip] | None = None
+        self._shelf = shelf
+        #: How many of the openings have been looked up.
+        self._tried = 0
+
+    async def look(self, pending: str, now: float) -> None:
+        if now - self.began < _AT_ONCE or self._tried == len(LENGTHS):
+            return
+        text = normalise(pending)
+        if (count := len(openings(text))) > self._tried:
+            place = await self._shelf.find_opening(text)
+            self.found = place.entry if place else None
+            self._tried = count if self.found else len(LENGTHS)
