@@ -1,0 +1,118 @@
+"""What a Pipecat application sees: one object for each call, which wraps its services and tools."""
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from pipecat.services.llm_service import LLMService
+from pipecat.services.openai.base_llm import BaseOpenAILLMService
+from pipecat.services.tts_service import TTSService
+from pipecat.transports.base_output import BaseOutputTransport
+
+from voicecache import InputError, Sharing
+from voicecache.runtimes._call import checked_revision
+from voicecache.runtimes._model import DialogueState, Model, Standalone
+from voicecache.runtimes._tools import Confirm, Reading, Writing
+from voicecache.runtimes.pipecat._gate import GatedOutput, GatedTTS
+from voicecache.runtimes.pipecat._pipeline import Member, PipelineCall
+from voicecache.runtimes.pipecat._responses import CachedLLM
+from voicecache.runtimes.pipecat._speech import CachedTTS
+from voicecache.runtimes.pipecat._tools import Handler, reading, writing
+from voicecache.runtimes.pipecat._vendors import obstacle
+
+TTS = TypeVar("TTS", bound=TTSService)
+LLM = TypeVar("LLM", bound=LLMService[Any])
+Output = TypeVar("Output", bound=BaseOutputTransport)
+
+
+class CachedCall(PipelineCall):
+    """One caller's use of a cache. It ends with the pipeline.
+
+    `tts`, `llm` and `gate` change the processor that they are given, and return it. So its event
+    handlers, settings updates and place in the pipeline all stay as they were.
+    """
+
+    def tts(self, service: TTS, *, revision: str, sharing: Sharing = Sharing.SUBJECT) -> TTS:
+        """Cache and gate a service's speech.
+
+        Its `settings` are in the key. Change `revision` with anything else that changes the
+        sound, such as the endpoint or the contents of a pronunciation dictionary.
+        """
+        _check_unused(service, TTSService)
+        checked_revision(revision)
+        if sharing not in tuple(Sharing):
+            raise InputError("sharing must be 'none', 'subject' or 'tenant'")
+        if service.sample_rate:
+            raise InputError(f"wrap {service} before its pipeline starts")
+        if why := obstacle(service):
+            self._pass_through(type(service).__name__, why)
+            self._enlist(service, GatedTTS)
+        else:
+            self._enlist(service, CachedTTS)._cache_speech(revision, Sharing(sharing))
+        return service
+
+    def llm(
+        self,
+        service: LLM,
+        *,
+        revision: str,
+        standalone: Standalone = False,
+        dialogue_state: DialogueState = None,
+    ) -> LLM:
+        """Cache a service's model steps. The whole request is in the key, but not the endpoint.
+
+        A `standalone` turn is sent without history or private tools, and shared in the tenant.
+        Naming a `dialogue_state` lets the semantic tier answer. Either may be a function of the
+        caller's last words.
+        """
+        _check_unused(service, LLMService)
+        model = Model(revision=revision, standalone=standalone, dialogue_state=dialogue_state)
+        if isinstance(service, BaseOpenAILLMService):
+            self._enlist(service, CachedLLM)._cached_model = model
+        else:
+            self._pass_through(type(service).__name__, "it does not use OpenAI's chat completions")
+            self._enlist(service, Member)
+        return service
+
+    def gate(self, output: Output) -> Output:
+        """Also check the authority before each chunk of speech that `transport.output()` writes."""
+        _check_unused(output, BaseOutputTransport)
+        self._enlist(output, GatedOutput)
+        return output
+
+    def read(
+        self,
+        *,
+        revision: str,
+        ttl: float,
+        sharing: Sharing = Sharing.SUBJECT,
+        timeout: float = 30.0,
+    ) -> Callable[[Handler], Handler]:
+        """Declare that a function has no side effects, and reuse its results for `ttl` seconds."""
+        declared = Reading(revision=revision, ttl=ttl, sharing=sharing, timeout=timeout)
+        return lambda handler: reading(self, declared, handler)
+
+    def write(
+        self,
+        *,
+        revision: str,
+        invalidates: Collection[str] = (),
+        scope: Sharing = Sharing.TENANT,
+        confirm: Confirm | None = None,
+        timeout: float = 30.0,
+    ) -> Callable[[Handler], Handler]:
+        """Authorize a function just before it runs, and afterwards outdate the named reads."""
+        declared = Writing(
+            revision=revision,
+            invalidates=invalidates,
+            scope=scope,
+            confirm=confirm,
+            timeout=timeout,
+        )
+        return lambda handler: writing(self, declared, handler)
+
+
+def _check_unused(processor: object, kind: type) -> None:
+    if not isinstance(processor, kind):
+        raise InputError(f"expected a Pipecat {kind.__name__}, not {type(processor).__name__}")
+    if isinstance(processor, Member):
+        raise InputError(f"{processor} already belongs to a call: make a new one for each call")

@@ -1,0 +1,168 @@
+"""An LLM service whose chat completions go through the response cache."""
+
+import copy
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from openai import NotGiven as OpenAINotGiven
+from openai import Omit
+from openai.types.chat import ChatCompletionChunk
+from pipecat.processors.aggregators.llm_context import LLMContext
+from pipecat.services.openai.base_llm import BaseOpenAILLMService
+from pipecat.utils.types import NotGiven
+from pydantic_core import to_jsonable_python
+
+from voicecache import Refused, Source
+from voicecache.ports import Done, ToolCall
+from voicecache.runtimes._call import Turn
+from voicecache.runtimes._model import Model, Offer
+from voicecache.runtimes.pipecat._pipeline import Member
+from voicecache.runtimes.pipecat._tools import declaration
+
+#: Fields of a request that cannot change its reply.
+_OPERATIONAL = frozenset(
+    {"stream", "stream_options", "store", "metadata", "user", "safety_identifier", "service_tier"}
+)
+_ONLY_WITH_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
+
+#: The request that was keyed, until the service has taken it in place of building another.
+_keyed: ContextVar[list[dict[str, Any]]] = ContextVar("voicecache keyed request")
+
+
+class Completion:
+    """A live reply. The cache gets its text and proposals, and the service its own chunks."""
+
+    def __init__(self) -> None:
+        self.ready: deque[ChatCompletionChunk] = deque()
+        #: Chunks of proposals, which wait until the step is whole and has passed the gate.
+        self.proposals: list[ChatCompletionChunk] = []
+        self.calls: dict[int, ToolCall] = {}
+        self.finish: str | None = None
+        self.tokens = 0
+        self.replayable = True
+
+    def add(self, chunk: ChatCompletionChunk) -> str:
+        choice = chunk.choices[0] if chunk.choices else None
+        delta = choice.delta if choice else None
+        self.finish = (choice.finish_reason if choice else None) or self.finish
+        self.tokens = chunk.usage.total_tokens if chunk.usage else self.tokens
+        if delta is None or not delta.tool_calls:
+            self.ready.append(chunk)
+            self.replayable &= not getattr(delta, "audio", None)
+            return (delta.content if delta else None) or ""
+        self.proposals.append(chunk)
+        for part in delta.tool_calls:
+            known = self.calls.get(part.index, ToolCall(name="", arguments=""))
+            self.calls[part.index] = ToolCall(
+                name=known.name + (getattr(part.function, "name", None) or ""),
+                arguments=known.arguments + (getattr(part.function, "arguments", None) or ""),
+            )
+            self.replayable &= not part.model_extra  # such as a signature that must be sent back
+        return ""
+
+
+class CachedLLM(Member, BaseOpenAILLMService):
+    _cached_model: Model
+
+    def build_chat_completion_params(self, params_from_context: Any) -> dict[str, Any]:
+        keyed = _keyed.get([])
+        return keyed.pop() if keyed else super().build_chat_completion_params(params_from_context)
+
+    async def get_chat_completions(self, context: LLMContext) -> Any:
+        call = self._cached_call
+        latest = context.messages[-1] if context.messages else None
+        continues = isinstance(latest, dict) and latest.get("role") == "tool"
+        if not (continues and call._reply.current()):
+            call._reply = call._turn()
+        turn = call._reply
+        invocation = await self.get_llm_adapter().get_llm_invocation_params(
+            context,
+            system_instruction=self.settings.given_fields().get("system_instruction"),
+            convert_developer_to_user=not self.supports_developer_role,
+        )
+        # A copy: Pipecat edits messages in place, and what is sent must be what was keyed.
+        request = copy.deepcopy(_given(self.build_chat_completion_params(invocation)))
+        try:
+            plain = to_jsonable_python(request)
+        except ValueError:
+            call._pass_through(type(self).__name__, "its request holds a value that is not JSON")
+            return await super().get_chat_completions(context)
+        return self._step_chunks(turn, context, request, plain)
+
+    async def _step_chunks(
+        self, turn: Turn, context: LLMContext, request: dict[str, Any], plain: dict[str, Any]
+    ) -> AsyncIterator[ChatCompletionChunk]:
+        live, ask = Completion(), super().get_chat_completions
+
+        async def produce(
+            messages: Sequence[int], tools: Sequence[int]
+        ) -> AsyncIterator[str | ToolCall | Done]:
+            waiting = [_narrowed(request, messages, tools)]
+            _keyed.set(waiting)
+            stream: Any = await ask(context)
+            try:
+                async for chunk in stream:
+                    yield live.add(chunk)
+            finally:
+                await (getattr(stream, "close", None) or stream.aclose)()
+            for proposal in live.calls.values():
+                yield proposal
+            whole = live.finish in ("stop", "tool_calls") and live.replayable and not waiting
+            yield Done(truncated=not whole, tokens=live.tokens)
+
+        settings = {
+            name: value
+            for name, value in plain.items()
+            if name not in {*_OPERATIONAL, "messages", "tools"}
+            and not name.startswith("prompt_cache_")
+        }
+        try:
+            async with self._cached_model.step(
+                turn,
+                produce,
+                messages=plain["messages"],
+                tools=[self._offer(tool) for tool in plain.get("tools") or ()],
+                settings=[type(self).__name__, settings],
+            ) as step:
+                async for item in step:
+                    if step.source is not Source.COMPUTED:
+                        chunk = _replayed(item, len(live.proposals))
+                        (live.ready if isinstance(item, str) else live.proposals).append(chunk)
+                    while live.ready:
+                        await turn.gate.admit(expires=turn.expires)
+                        yield live.ready.popleft()
+            if live.finish not in ("length", "content_filter"):
+                await turn.gate.admit()
+                for chunk in live.proposals:
+                    yield chunk
+        except Refused as refusal:
+            turn.refused(refusal)
+
+    def _offer(self, tool: dict[str, Any]) -> Offer:
+        name = tool.get("function", {}).get("name", "")
+        return Offer(name, tool, declaration(self, name))
+
+
+def _given(request: dict[str, Any]) -> dict[str, Any]:
+    absent = (NotGiven, OpenAINotGiven, Omit)
+    return {name: value for name, value in request.items() if not isinstance(value, absent)}
+
+
+def _narrowed(
+    request: dict[str, Any], messages: Sequence[int], tools: Sequence[int]
+) -> dict[str, Any]:
+    narrow = request | {"messages": [request["messages"][at] for at in messages]}
+    if tools:
+        return narrow | {"tools": [request["tools"][at] for at in tools]}
+    return {name: value for name, value in narrow.items() if name not in _ONLY_WITH_TOOLS}
+
+
+def _replayed(item: str | ToolCall, index: int) -> ChatCompletionChunk:
+    delta: dict[str, Any] = {"content": item}
+    if isinstance(item, ToolCall):
+        function = {"name": item.name, "arguments": item.arguments}
+        delta = {"tool_calls": [{"index": index, "id": item.id, "function": function}]}
+    head = {"id": "cached", "created": 0, "model": "", "object": "chat.completion.chunk"}
+    return ChatCompletionChunk.model_validate({**head, "choices": [{"index": 0, "delta": delta}]})
