@@ -78,12 +78,12 @@ class Planner:
                 clause, place, alone = taken, Place(""), True
             if alone and run:
                 self._waiting = clause, place
-                return await self._piece(run, after=place.text)
+                return await self.piece(run, after=place.text)
             piece = None
             if place.text:
                 run.append(place)
                 if alone or clause.ends_sentence:
-                    piece = await self._piece(run)
+                    piece = await self.piece(run)
             elif clause.text:  # a synthesizer would answer it with nothing
                 piece = self._wrap(clause.text, Recording(Clip(b"")), Source.COMPUTED)
             if clause.ends_sentence:
@@ -118,13 +118,13 @@ class Planner:
         piece._characters = 0  # the remainder counts for all of the run
         return piece
 
-    async def _piece(self, run: Sequence[Place], after: str = "") -> Piece:
+    async def piece(self, run: Sequence[Place], after: str = "") -> Piece:
         shelf = self._shelf
         text = run[0].text if len(run) == 1 else _joined([place.text for place in run])
         before, self._said = self._said, text
         whole = run[0] if len(run) == 1 else None
         if whole is None and not self._synthesizer.word_times:
-            whole = await shelf.find(text)
+            whole = await shelf.find(text, clause=False)
         if whole is not None and (entry := whole.entry) is not None:
             if self._lookout is not None:
                 self._record(None, 0.0, self._lookout)

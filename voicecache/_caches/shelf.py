@@ -16,7 +16,11 @@ from voicecache.ports import AudioFormat, Key
 
 CLIP = Codec(Clip.to_bytes, Clip.from_bytes)
 OPENING = "opening"
-MAX_RECENT = 8192
+
+#: The keys of clauses that were lately hits, by text and then by all else that is in a key.
+#: Computing one takes longer than the rest of a hit.
+Recent = dict[str, dict[Hashable, Key]]
+_RECENT_TEXTS, _RECENT_SCOPES = 2048, 16
 
 _OWN = (Sharing.SUBJECT,)
 _SCOPES = {Sharing.TENANT: (Sharing.TENANT,), Sharing.SUBJECT: (Sharing.TENANT, Sharing.SUBJECT)}
@@ -45,15 +49,14 @@ class Place:
 class Shelf:
     core: Core
     audience: Audience
-    #: The keys of recent hits. Computing a key takes longer than all the rest of a hit.
-    recent: dict[Hashable, Key]
+    recent: Recent
     context: Context
     revision: str
     format: AudioFormat
     sharing: Sharing
     gate: Admission | None
 
-    async def find(self, text: str, *, report: bool = True) -> Place:
+    async def find(self, text: str, *, clause: bool = True, report: bool = True) -> Place:
         """The shared entry, or else the subject's own. New speech goes under the narrower key."""
         core, sharing = self.core, self.sharing
         if sharing is Sharing.NONE:
@@ -62,18 +65,20 @@ class Shelf:
             await self.gate.admit()
         reader = self.context if report else None
         scopes = _SCOPES[sharing] if core.sharing_allowed else _OWN
-        names, keys = [], []
+        known, computed, keys = self.recent.get(text, {}), {}, []
         for scope in scopes:
-            names.append(self._name(text, scope))
-            keys.append(where := self.recent.get(names[-1]) or self._key(text, scope))
+            where = known.get(name := self._name(scope))
+            if where is None:
+                where = computed[name] = self._key(text, scope)
+            keys.append(where)
             if found := core.peek(reader, where):
                 break
         else:
             where, found = await core.fetch(reader, keys, CLIP, self.gate)
-        if found.entry is not None and names[-1] not in self.recent:
-            if len(self.recent) >= MAX_RECENT:
+        if computed and clause and found.entry is not None:
+            if len(self.recent) >= _RECENT_TEXTS:
                 self.recent.clear()
-            self.recent.update(zip(names, keys, strict=True))
+            self.recent[text] = computed if len(known) >= _RECENT_SCOPES else known | computed
         counts = len(keys) == 2 and (found.entry is None or where is keys[1]) and self._counts
         return Place(text, keys[-1], keys[0] if counts else None, found)
 
@@ -112,8 +117,8 @@ class Shelf:
     def _counts(self) -> bool:
         return self.audience.enabled and not self.context.anonymous
 
-    def _name(self, text: str, sharing: Sharing) -> Hashable:
-        """All that goes into a key. Settings go in as text, where 1, 1.0 and True differ."""
+    def _name(self, sharing: Sharing) -> Hashable:
+        """All of a key but its text. Settings go in as text, where 1, 1.0 and True differ."""
         context = self.context
         return (
             context.tenant,
@@ -125,7 +130,6 @@ class Shelf:
             self.revision,
             self.format.rate,
             self.format.encoding,
-            text,
         )
 
     def _key(self, text: str, sharing: Sharing, kind: str = "speech") -> Key:

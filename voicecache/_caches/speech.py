@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterable, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from typing import Self
 
 from voicecache._caches.audience import Audience
@@ -11,13 +11,14 @@ from voicecache._caches.fills import Admission
 from voicecache._caches.latencies import Latencies
 from voicecache._caches.pieces import Piece
 from voicecache._caches.recording import Pace
-from voicecache._caches.shelf import Shelf
+from voicecache._caches.repeat import Repeat
+from voicecache._caches.shelf import Place, Recent, Shelf
 from voicecache._context import Context, checked_context, checked_name
 from voicecache._errors import InputError, ProviderError
 from voicecache._outcomes import Sharing
 from voicecache._speech.segmenter import Segmenter
 from voicecache._speech.text import checked_text, speakable
-from voicecache.ports import AudioFormat, Key, Synthesizer
+from voicecache.ports import AudioFormat, Synthesizer
 
 
 class Utterance:
@@ -26,15 +27,16 @@ class Utterance:
     A few pieces are prepared ahead. If one fails, the error comes in its place: none is skipped.
     """
 
+    _current: Piece | None = None
+    _end: BaseException | None = None
+    _task: asyncio.Task[None] | None = None
+    _arrived: asyncio.Future[None] | None = None
+    _start: asyncio.Handle | None = None
+
     def __init__(self, plan: Callable[[], Awaitable[Piece]], look_ahead: int) -> None:
         self._plan = plan
         self._look_ahead = look_ahead
-        self._current: Piece | None = None
         self._ahead: deque[Piece] = deque()
-        self._end: BaseException | None = None
-        self._task: asyncio.Task[None] | None = None
-        self._arrived: asyncio.Future[None] | None = None
-        self._start: asyncio.Handle | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -57,9 +59,8 @@ class Utterance:
     async def __anext__(self) -> Piece:
         if self._current is not None:
             self._current._release()
-        loop = asyncio.get_running_loop()
         while not self._ahead and self._task is not None:
-            self._arrived = loop.create_future()
+            self._arrived = asyncio.get_running_loop().create_future()
             await self._arrived
         if self._start is not None:
             self._start.cancel()
@@ -74,7 +75,8 @@ class Utterance:
             except BaseException as error:
                 self._stop(error)
                 raise
-        self._start = loop.call_soon(self._start_preparing)
+        if self._look_ahead:
+            self._start = asyncio.get_running_loop().call_soon(self._start_preparing)
         return self._current
 
     def _start_preparing(self) -> None:
@@ -116,7 +118,7 @@ class SpeechCache:
 
         self._core = core
         self._audience = Audience(core)
-        self._recent: dict[Hashable, Key] = {}
+        self._recent: Recent = {}
         self._latencies = Latencies()
         self._planner = Planner
         self._now = asyncio.get_running_loop().time
@@ -146,6 +148,14 @@ class SpeechCache:
             raise InputError(f"before must be a string, not {type(before).__name__}")
         shelf = self._shelf(context, synthesizer, format, sharing, gate)
         pace = Pace(self._now)
+        if isinstance(text, str) and text in self._recent:
+
+            def missed(run: Sequence[Place]) -> Awaitable[Piece]:
+                return self._planner(
+                    shelf, synthesizer, "", per_call, self._latencies, pace, before
+                ).piece(run)
+
+            return Utterance(Repeat(shelf, text, pace, missed).next, 0)
         planner = self._planner(shelf, synthesizer, text, per_call, self._latencies, pace, before)
         return Utterance(planner.next, self._core.settings.look_ahead)
 
