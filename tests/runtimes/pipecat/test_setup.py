@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 from importlib import metadata
+from unittest import mock
 
 import pytest
 from pipecat.services.cartesia.tts import CartesiaHttpTTSService, CartesiaTTSService
@@ -17,6 +18,7 @@ from tests.runtimes.pipecat.rig import Line, tts_service
 from tests.support import context
 from tests.vendors import Call, words
 from voicecache import AllowAll, InputError, MissingExtraError, VoiceCacheError
+from voicecache.providers import Piper
 from voicecache.runtimes.pipecat import CachedCall
 
 SPEECH, RESPONSES, TOOLS, GATE = blocks("docs/pipecat.md")
@@ -69,9 +71,10 @@ async def test_the_other_examples_work_together(cache, vendors):
     assert names["output"] is line.ear
 
 
-async def test_the_offline_agent_asks_for_nothing_the_second_time(tmp_path, capsys):
+async def test_the_offline_agent_asks_for_nothing_the_second_time(tmp_path, capsys, piper):
     agent, store = ROOT / "adapters" / "pipecat_agent.py", f"sqlite:///{tmp_path}/agent.db"
-    await runpy.run_path(str(agent))["offline"](store)
+    with mock.patch.object(Piper, "load", mock.AsyncMock(return_value=piper)):
+        await runpy.run_path(str(agent))["offline"](store)
     command = [sys.executable, agent, "--offline", "--store", store]
     again = await asyncio.to_thread(subprocess.check_output, command, text=True, timeout=120)
     first, second = (json.loads(it.splitlines()[-1]) for it in (capsys.readouterr().out, again))

@@ -4,11 +4,12 @@ import copy
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 from openai import NotGiven as OpenAINotGiven
 from openai import Omit
 from openai.types.chat import ChatCompletionChunk
+from pipecat.processors.aggregators.async_tool_messages import parse_message
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.services.openai.base_llm import BaseOpenAILLMService
 from pipecat.utils.types import NotGiven
@@ -122,7 +123,7 @@ class CachedLLM(Member, BaseOpenAILLMService):
             async with self._cached_model.step(
                 turn,
                 produce,
-                messages=plain["messages"],
+                messages=[_described(message) for message in plain["messages"]],
                 tools=[self._offer(tool) for tool in plain.get("tools") or ()],
                 settings=[type(self).__name__, settings],
             ) as step:
@@ -148,6 +149,14 @@ class CachedLLM(Member, BaseOpenAILLMService):
 def _given(request: dict[str, Any]) -> dict[str, Any]:
     absent = (NotGiven, OpenAINotGiven, Omit)
     return {name: value for name, value in request.items() if not isinstance(value, absent)}
+
+
+def _described(message: dict[str, Any]) -> dict[str, Any]:
+    """Pipecat words a late tool result as a developer's message, which standalone turns keep."""
+    late = parse_message(cast(Any, message | {"role": "developer"}))
+    if late is None or message["role"] not in ("developer", "user"):
+        return message
+    return message | {"role": "tool", "tool_call_id": late.tool_call_id, "as": message["role"]}
 
 
 def _narrowed(
