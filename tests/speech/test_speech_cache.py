@@ -4,8 +4,9 @@ import pytest
 
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import AudioFormat, InputError, Lookup, ProviderError, Sharing, Source
+from voicecache._stores.memory import MemoryStore
 from voicecache.ports import Audio, Done
-from voicecache.testing import FakeSynthesizer, heard_words
+from voicecache.testing import FakeSynthesizer, heard_words, virtual_clock
 
 NAMES = ["Ann", "Bob", "Cy"]
 with_and_without_word_times = pytest.mark.parametrize("word_times", [True, False])
@@ -155,6 +156,40 @@ async def test_a_stored_first_clause_plays_before_its_sentence_has_arrived():
         async with cache.speech.speak(context(), voice, slowly(), format=FORMAT) as utterance:
             times = [now() - started async for _ in utterance]
     assert times == pytest.approx([0, 5])
+
+
+@pytest.mark.parametrize(("pause", "waited"), [(0.1, 0), (1, 0.02)])
+@virtual
+async def test_the_store_is_read_while_the_token_after_a_stop_is_awaited(pause, waited):
+    class Slow(MemoryStore):
+        async def get(self, keys):
+            await asyncio.sleep(0.01)
+            return await super().get(keys)
+
+    async def text():
+        yield "We open at nine."
+        await asyncio.sleep(pause)
+        ended.append(now())
+
+    now, ended, events = asyncio.get_running_loop().time, [], []
+    async with open_cache(
+        Slow(clock=virtual_clock), on_event=events.append, head_start=True
+    ) as cache:
+        async with cache.speech.speak(context(), FakeSynthesizer(), text(), format=FORMAT) as said:
+            await anext(said)
+            assert now() - ended[0] == pytest.approx(waited)
+    assert [it.kind for it in events if it.name == "lookup"] == ["speech", "opening"]
+
+
+@virtual
+async def test_a_much_used_text_is_synthesized_again_once_it_has_expired():
+    async with open_cache(speech_ttl=100) as cache:
+        seen = [await source(cache, context()) for _ in range(3)]
+        await asyncio.sleep(100)
+        seen += [await source(cache, context()) for _ in range(2)]
+        await cache.purge("acme")
+        assert not cache.speech._recent
+    assert seen == [Source.COMPUTED, Source.HIT, Source.HIT, Source.COMPUTED, Source.HIT]
 
 
 @virtual

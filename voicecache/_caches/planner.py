@@ -68,6 +68,11 @@ class Planner:
             elif (taken := self._script.take()) is None:
                 if not run and (opening := await self._start_early()):
                     return opening
+                if not self._said and (likely := self._script.likely()):
+                    first = run[0].text if run else likely
+                    await self._shelf.anticipate(
+                        likely, first if self._gives_head_starts() else None
+                    )
                 if not await self._script.receive():
                     raise StopAsyncIteration
                 continue

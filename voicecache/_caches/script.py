@@ -7,8 +7,8 @@ from voicecache._caches.vault import Entry
 from voicecache._errors import InputError
 from voicecache._speech.clip import Clip
 from voicecache._speech.opening import LENGTHS, openings
-from voicecache._speech.segmenter import Clause, Segmenter
-from voicecache._speech.text import MAX_TEXT, normalise
+from voicecache._speech.segmenter import ENDS, Clause, Segmenter
+from voicecache._speech.text import MAX_TEXT, normalise, speakable
 
 #: Text that arrives within this many seconds is as good as whole, and needs no early start.
 _AT_ONCE = 0.02
@@ -29,6 +29,11 @@ class Script:
     def take(self) -> Clause | None:
         """The next clause, if all of it is here."""
         return self.segmenter.pop(final=self._deltas is None)
+
+    def likely(self) -> str | None:
+        """The next clause, if only the token that confirms its end is still to come."""
+        pending = self.segmenter.pending
+        return normalise(pending) if pending.endswith(ENDS) and speakable(pending) else None
 
     async def receive(self) -> bool:
         """Wait for more text, or for its end. False if it had ended before."""

@@ -22,6 +22,7 @@ OPENING = "opening"
 Recent = dict[str, dict[Hashable, Key]]
 _RECENT_TEXTS, _RECENT_SCOPES = 2048, 16
 
+_MISS_STANDS = 0.25
 _OWN = (Sharing.SUBJECT,)
 _SCOPES = {Sharing.TENANT: (Sharing.TENANT,), Sharing.SUBJECT: (Sharing.TENANT, Sharing.SUBJECT)}
 
@@ -55,6 +56,8 @@ class Shelf:
     format: AudioFormat
     sharing: Sharing
     gate: Admission | None
+    #: What `anticipate` found missing, and when.
+    _missed: dict[Key, tuple[Key, Found[Clip], float]] | None = None
 
     async def find(self, text: str, *, clause: bool = True, report: bool = True) -> Place:
         """The shared entry, or else the subject's own. New speech goes under the narrower key."""
@@ -74,7 +77,7 @@ class Shelf:
             if found := core.peek(reader, where):
                 break
         else:
-            where, found = await core.fetch(reader, keys, CLIP, self.gate)
+            where, found = await self._fetch(reader, keys)
         if computed and clause and found.entry is not None:
             if len(self.recent) >= _RECENT_TEXTS:
                 self.recent.clear()
@@ -82,7 +85,7 @@ class Shelf:
         counts = len(keys) == 2 and (found.entry is None or where is keys[1]) and self._counts
         return Place(text, keys[-1], keys[0] if counts else None, found)
 
-    async def find_opening(self, clause: str) -> Place | None:
+    async def find_opening(self, clause: str, *, report: bool = True) -> Place | None:
         """The longest shared opening as what was found, and the next longer as what to share."""
         texts = openings(clause)
         if not texts or self.sharing is Sharing.NONE or not self.audience.enabled:
@@ -90,11 +93,28 @@ class Shelf:
         keys = [self._key(text, Sharing.TENANT, OPENING) for text in texts]
         # One topic for all lengths, so that one read finds them and one purge by text removes them.
         keys = [key._replace(topic=keys[0].topic) for key in keys]
-        where, found = await self.core.lookup(self.context, keys[::-1], CLIP, self.gate)
+        if self.gate is not None:
+            await self.gate.admit()
+        reader = self.context if report else None
+        for where in reversed(keys):
+            if found := self.core.peek(reader, where):
+                break
+        else:
+            where, found = await self._fetch(reader, keys[::-1])
         longer = keys.index(where) + 1 if found.entry else 0
         if longer == len(keys) or not self._counts:
             return Place("", found=found)
         return Place(texts[longer], shared=keys[longer], found=found)
+
+    async def anticipate(self, clause: str, first: str | None) -> None:
+        """Look up a clause that only waits for the next token to confirm its end.
+
+        A hit is then in memory, where it is checked afresh, and a miss needs no second read.
+        After a miss, the same goes for the opening of `first`.
+        """
+        self._missed = {}
+        if (await self.find(clause, report=False)).entry is None and first is not None:
+            await self.find_opening(first, report=False)
 
     def entry(self, key: Key, clip: Clip) -> Entry[Clip]:
         return self.core.vault.entry(key, clip, self.core.settings.speech_ttl)
@@ -108,6 +128,19 @@ class Shelf:
         """The caller was told this text. If that makes enough subjects, share `entry`."""
         if place.shared is not None and place.fence is not None:
             self.core.background.start(self._share(place.shared, entry, place.fence))
+
+    async def _fetch(self, reader: Context | None, keys: list[Key]) -> tuple[Key, Found[Clip]]:
+        core, missed = self.core, self._missed
+        if missed and (earlier := missed.pop(keys[0], None)):
+            where, found, when = earlier
+            purged = found.fence is not None and found.fence.void
+            if core.clock() - when < _MISS_STANDS and not purged:
+                core._report(reader, where, found, 0.0)
+                return where, found
+        where, found = await core.fetch(reader, keys, CLIP, self.gate)
+        if missed is not None and reader is None and found.entry is None:
+            missed[keys[0]] = where, found, core.clock()
+        return where, found
 
     async def _share(self, shared: Key, entry: Entry[Clip] | None, fence: Fence) -> None:
         if await self.audience.count(self.context, shared, fence) and entry is not None:

@@ -19,6 +19,8 @@ _WIDE_STOPS = "。！？।॥"
 _WIDE_PAUSES = "，、；："
 _STOPS = ".!?…؟۔"
 _PAUSES = ",;:—،؛"
+#: The marks that may end a clause.
+ENDS = tuple(_STOPS + _PAUSES + _WIDE_STOPS + _WIDE_PAUSES)
 _CANDIDATE = re.compile(f"[{_STOPS}{_PAUSES}{_WIDE_STOPS}{_WIDE_PAUSES}\n<\\[]")
 _MARKS = re.compile(f"[{_STOPS}{_WIDE_STOPS}]*[{re.escape(_CLOSERS)}]*")
 _VISIBLE = re.compile(r"\S|\n")
