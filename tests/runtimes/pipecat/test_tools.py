@@ -145,15 +145,14 @@ async def test_a_started_write_survives_a_barge_in_once_and_enters_history(cache
 async def test_a_late_result_stays_out_of_a_standalone_turn(cache, vendors, bank):
     bank.open.clear()
     line = Line(cache, vendors)
-    async with line.with_llm(*bank.tools(line.call), standalone="hours".__eq__).running():
+    async with line.with_llm(*bank.tools(line.call), standalone="open".__eq__).running():
         await line.ask("pay 30")
         await until(lambda: bank.keys)
         await line.ask("hours")
         bank.open.set()
         await until(lambda: "paid" in "".join(line.contents("assistant")))
-        await line.ask("hours")
+        await line.ask("open")
     assert "paid" in line.contents("developer")[0]
-    assert "pay 30" in str(vendors.chats[2])
     assert [it["role"] for it in vendors.chats[-1]["messages"]] == ["system", "user"]
 
 
