@@ -1,20 +1,28 @@
 """The runs of a benchmark. Each starts from the same warm-up, in a cache that was just opened."""
 
 import asyncio
+import copy
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from voicecache._cache import VoiceCache
+from voicecache._caches.latencies import Latencies
+from voicecache._caches.shelf import OPENING
 from voicecache._keys import Keys
 from voicecache._measure.clock import skipping
-from voicecache._measure.plan import BURST_SECONDS, FORMAT, Plan
+from voicecache._measure.plan import BURST_SECONDS, FORMAT, Plan, first_clause, shortened
 from voicecache._measure.replay import Log, Replay
 from voicecache._measure.rig import WatchedStore
 from voicecache._measure.warmup import Shelf, Snapshot, restore, tenant_of, warm_up
+from voicecache._speech.opening import openings
 from voicecache._stores import open_store
+from voicecache._transcripts import Call
 from voicecache.ports import Selector, SpeechRequest, Store, Synthesizer
+
+REHEARSALS = 16
 
 #: Starts a stage with so many steps, and returns what to call after each.
 Progress = Callable[[str, int], Callable[[], None]]
@@ -59,9 +67,13 @@ class Bench:
     lookup_timeout: float
     tenant: str
     snapshot: Snapshot
+    #: What a process that had served the warm calls would know of the synthesizer's speed.
+    _latencies: Latencies = field(default_factory=Latencies)
 
     async def measure(self) -> Runs:
         await self._exercise_synthesizer()
+        if self.plan.head_start:
+            await self._rehearse()
         uncached, cached = await self._one_call_at_a_time()
         bursts = {}
         for name, condition in _BURSTS.items() if self.plan.burst else ():
@@ -75,6 +87,28 @@ class Bench:
         request = SpeechRequest(text=text, locale=plan.locale, voice=plan.voice, format=FORMAT)
         async for _ in self.synthesizer.synthesize(request):
             pass
+
+    async def _rehearse(self) -> None:
+        """A head start is timed by recent waits, which a warm-up without playback never saw."""
+        calls = list(islice(self._latest_head_starts(), REHEARSALS))
+        advance = self.progress("Learning the synthesizer's speed", len(calls))
+        async with self._run(_Condition()) as replay:
+            with skipping():
+                for call in calls:
+                    await replay.call(call, self.plan.context(self.tenant, call))
+                    advance()
+            self._latencies = replay.cache.speech._latencies
+
+    def _latest_head_starts(self) -> Iterator[Call]:
+        """Sentences that began warm replies with a shared opening, each as a call of its own."""
+        keys = Keys(self.secret.encode())
+        shared = {key.topic for key in self.snapshot if key.kind == OPENING}
+        for call in reversed(self.plan.warm):
+            for message in shortened(call, 1).messages:
+                texts = openings(first_clause(message.content))
+                topics = {keys.text_topic(self.tenant, text) for text in texts}
+                if message.role == "assistant" and topics & shared:
+                    yield replace(call, messages=(message,))
 
     async def _one_call_at_a_time(self) -> tuple[Log, Log]:
         advance = self.progress("Measuring", len(self.plan.measured))
@@ -116,6 +150,8 @@ class Bench:
                 store, secret=self.secret, settings=settings, on_event=log.on_event
             ) as cache:
                 store.lost = condition.store_lost
+                if condition.warm:
+                    cache.speech._latencies = copy.deepcopy(self._latencies)
                 yield Replay(
                     cache=cache,
                     synthesizer=self.synthesizer,

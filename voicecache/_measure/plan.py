@@ -9,7 +9,7 @@ from voicecache._context import Context
 from voicecache._errors import InputError
 from voicecache._settings import Settings
 from voicecache._speech.segmenter import segment
-from voicecache._speech.text import normalise
+from voicecache._speech.text import normalise, speakable
 from voicecache._transcripts import Call
 from voicecache.ports import AudioFormat, Message
 
@@ -85,6 +85,10 @@ def shortened(call: Call, sentences: int) -> Call:
         return replace(message, content="\n".join(clause.text for clause in clauses))
 
     return replace(call, messages=tuple(map(cut, call.messages)))
+
+
+def first_clause(reply: str) -> str:
+    return next((clause.text for clause in segment(reply) if speakable(clause.text)), "")
 
 
 def exchanges(call: Call) -> Iterator[tuple[str, str]]:

@@ -3,17 +3,18 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from voicecache._authority import AllowAll
 from voicecache._cache import VoiceCache
 from voicecache._context import Context
 from voicecache._conversation.agent import Agent
-from voicecache._conversation.turn import TurnResult
+from voicecache._conversation.turn import Part, TurnResult
 from voicecache._events import Event
-from voicecache._measure.plan import FORMAT, PAUSE_SECONDS, exchanges
+from voicecache._measure.plan import FORMAT, PAUSE_SECONDS, exchanges, first_clause
 from voicecache._measure.rig import Rig, Timeline, Work, tokens
 from voicecache._outcomes import Lookup, Outcome, Sharing, Source
+from voicecache._speech.opening import openings
 from voicecache._speech.segmenter import Segmenter, segment
 from voicecache._speech.text import fold, speakable, visible_length
 from voicecache._transcripts import Call
@@ -92,7 +93,7 @@ class Replay:
     ) -> Sample:
         frame = timeline.first_frame
         pieces = [it for it in result.parts if it.kind == "speech" and speakable(it.text)]
-        hits = [it.text for it in pieces if it.source is Source.HIT]
+        hits = [it.text for it in _whole_runs(pieces, timeline.reply) if it.source is Source.HIT]
         shared = [text for text in hits if self._is_shared(context, text)]
         first = pieces[0] if pieces and frame is not None else None
         complete = _completion(timeline, first.text) if first else None
@@ -122,6 +123,16 @@ class Replay:
             format=FORMAT,
         )
         return key.digest[:12] in self.log.hit_entries
+
+
+def _whole_runs(pieces: list[Part], reply: str) -> list[Part]:
+    """An opening that began before its clause was complete is a piece apart. Put it back."""
+    if len(pieces) < 2 or pieces[0].source is not Source.HEAD_START:
+        return pieces
+    opening, rest, *others = pieces
+    if opening.text not in openings(first_clause(reply)):
+        return pieces
+    return [replace(rest, text=f"{opening.text} {rest.text}"), *others]
 
 
 def _completion(timeline: Timeline, piece: str) -> float | None:

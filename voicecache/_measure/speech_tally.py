@@ -76,23 +76,18 @@ class SpeechTally:
             counts.shared_characters += len(text)
             counts.shared_starts += starts_turn
             self.served[written] += 1
-        elif self._clauses.has_told(key, subject):
+            return
+        texts = openings(text) if self._head_start and starts_sentence else []
+        keys = [fold(each, self._locale) for each in texts]
+        have = max((at for at, it in enumerate(keys, 1) if it in self._openings.shared), default=0)
+        # An opening plays before its clause is known, so also where that is an own repeat.
+        counts.head_starts += starts_turn and have > 0
+        if self._clauses.has_told(key, subject):
             counts.own_characters += len(text)
-            counts.own_starts += starts_turn
-        else:
-            if self._head_start and starts_sentence and self._open(subject, text):
-                counts.head_starts += starts_turn
-            self._clauses.tell(key, text, subject)
-            self.own_entries += 1
-            self.own_entry_characters += len(text)
-
-    def _open(self, subject: int, clause: str) -> bool:
-        """Count toward the opening after the longest shared one, and say if there is such a one."""
-        texts = openings(clause)
-        keys = [fold(text, self._locale) for text in texts]
-        have = max(
-            (at for at, key in enumerate(keys, 1) if key in self._openings.shared), default=0
-        )
+            counts.own_starts += starts_turn and not have
+            return
         if have < len(keys):
             self._openings.tell(keys[have], texts[have], subject)
-        return have > 0
+        self._clauses.tell(key, text, subject)
+        self.own_entries += 1
+        self.own_entry_characters += len(text)

@@ -48,7 +48,7 @@ def progress() -> Iterator[Callable[[str, int | None], Callable[[], None]]]:
 
     def start(stage: str, steps: int | None) -> Callable[[], None]:
         if not console.is_terminal and steps is not None:
-            console.print(f"{stage}: {steps:,} calls", highlight=False)
+            console.print(f"{stage} ({steps:,} calls)", highlight=False)
         return partial(bars.advance, bars.add_task(stage, total=steps))
 
     with bars:

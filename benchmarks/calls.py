@@ -1,0 +1,152 @@
+"""Many calls speaking at once on one core, paced in real time. Linux only.
+
+Each call is a conversation with a leased authority, on SQLite, saying five-second sentences
+without a pause. Its sink is a playout clock with no socket, so a transport's cost comes on top.
+"""
+
+import argparse
+import asyncio
+import gc
+import os
+import random
+import resource
+import tempfile
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from contestants import FORMAT, Voice, caller, leased_authority
+
+from voicecache import Agent, Settings, Sharing, TurnResult, VoiceCache
+from voicecache.ports import Audio, Done, Receipts, SpeechRequest, Word
+
+SENTENCE_SECONDS = 5
+ARRIVAL_SECONDS = 5
+SENTENCES = [f"This is announcement number {number}." for number in range(100)]
+
+
+class StreamingVoice(Voice):
+    """Like a remote provider: 150 ms to its first chunk, then five times faster than speech."""
+
+    async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
+        self.requests += 1
+        await asyncio.sleep(0.15)
+        for _ in range(2 * self.seconds):
+            yield Audio(os.urandom(2) * (FORMAT.rate // 2), FORMAT)
+            await asyncio.sleep(0.1)
+        yield Done()
+
+
+class Ear:
+    format, writable = FORMAT, True
+
+    def __init__(self) -> None:
+        self.underruns = 0
+        #: The least audio that was left to play when a frame came.
+        self.margin = float("inf")
+        self.began = self.runs_out = 0.0
+        self._frame = 0
+        self._loop = asyncio.get_running_loop()
+
+    def attach(self, receipts: Receipts) -> None:
+        self._receipts = receipts
+
+    def submit(self, frame: int, audio: bytes) -> None:
+        now = self._loop.time()
+        if not self._frame:
+            self.began = now
+            self._loop.call_later(0.2, self._acknowledge)
+        elif self._frame > 10:  # the lead has been built up
+            self.margin = min(self.margin, self.runs_out - now)
+        self.underruns += 0 < self.runs_out < now
+        self.runs_out = max(self.runs_out, now) + len(audio) / FORMAT.bytes_per_second
+        self._frame = frame
+
+    def _acknowledge(self) -> None:
+        waiting = max(0, int((self.runs_out - self._loop.time()) * 50) + 1)
+        self._receipts.played(self._frame - waiting)
+        self._loop.call_later(0.2, self._acknowledge)
+
+    def clear(self, clear: int) -> None:
+        self._receipts.cleared(clear)
+
+    async def wait_writable(self) -> None:
+        """There is always room."""
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+async def fill(cache: VoiceCache) -> None:
+    voice = Voice(SENTENCES, SENTENCE_SECONDS)
+    text = " ".join(SENTENCES)
+    async with cache.speech.speak(
+        caller("setup"), voice, text, format=FORMAT, sharing=Sharing.TENANT
+    ) as pieces:
+        async for piece in pieces:
+            async for _ in piece:
+                pass
+    await cache.flush()
+
+
+async def load(url: str, calls: int, sentences: int, missing: float) -> None:
+    chance, voice = random.Random(1), StreamingVoice(SENTENCES, SENTENCE_SECONDS)
+    ears: list[Ear] = []
+
+    async def call(number: int) -> TurnResult:
+        await asyncio.sleep(number / calls * ARRIVAL_SECONDS)
+        text = " ".join(
+            f"This is line {place} for caller {number}."
+            if chance.random() < missing
+            else chance.choice(SENTENCES)
+            for place in range(sentences)
+        )
+        ears.append(Ear())
+        async with agent.conversation(caller(f"caller-{number}"), ears[-1]) as conversation:
+            return await conversation.say(text)
+
+    # Just room for the announcements, so that what grows belongs to the calls and not the cache.
+    held = (len(SENTENCES) + 10) * SENTENCE_SECONDS * FORMAT.bytes_per_second
+    settings = Settings(memory_bytes=held, provider_concurrency=2 * calls)
+    async with VoiceCache(url, settings=settings) as cache:
+        await fill(cache)
+        agent = Agent(cache, synthesizer=voice, authority=leased_authority())
+        gc.collect()
+        before = peak = resident_bytes()
+        started, spent = time.monotonic(), time.process_time()
+        running, busiest = asyncio.gather(*map(call, range(calls))), 0.0
+        while not running.done():
+            await asyncio.wait([running], timeout=1)
+            now, used = time.monotonic(), time.process_time()
+            busiest, started, spent = (
+                max(busiest, (used - spent) / max(1, now - started)),
+                now,
+                used,
+            )
+            peak = max(peak, resident_bytes())
+    together = min(ear.runs_out for ear in ears) - max(ear.began for ear in ears)
+    print(f"turns: {dict(Counter(str(result.outcome) for result in running.result()))}")
+    print(f"all {calls:,} speaking at once for: {together:.1f} s")
+    print(f"sentences synthesized: {voice.requests:,} of {calls * sentences:,}")
+    print(f"calls with an underrun: {sum(ear.underruns > 0 for ear in ears):,}")
+    print(f"least audio in hand: {min(ear.margin for ear in ears) * 1000:.0f} ms")
+    print(f"use of the core in the busiest second: {busiest:.0%}")
+    print(f"memory for each call: {(peak - before) / calls / 1000:.0f} KB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=1000)
+    parser.add_argument("--sentences", type=int, default=3, help="in each call")
+    parser.add_argument("--missing", type=float, default=0, help="the share not in the cache")
+    options = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    with tempfile.TemporaryDirectory() as folder:
+        url = f"sqlite:///{folder}/calls.db"
+        asyncio.run(load(url, options.calls, options.sentences, options.missing))
+
+
+if __name__ == "__main__":
+    main()
