@@ -107,6 +107,7 @@ class Line:
         self.ear = Ear(paced)
         self.chat = LLMContext()
         self.llm = self.tts = None
+        self.params = {}
         self.errors = []
         self.ends = 0
 
@@ -134,7 +135,7 @@ class Line:
             self.history = history
             self.worker = PipelineWorker(
                 Pipeline([it for it in (self.llm, self.tts, self.ear, history) if it]),
-                params=PipelineParams(audio_out_sample_rate=self.rate),
+                params=PipelineParams(audio_out_sample_rate=self.rate, **self.params),
                 enable_rtvi=False,
                 cancel_on_idle_timeout=False,
             )

@@ -7,12 +7,16 @@ import pytest
 from pipecat.frames.frames import (
     LLMFullResponseEndFrame,
     LLMTextFrame,
+    ManuallySwitchServiceFrame,
+    MetricsFrame,
     TTSSpeakFrame,
     TTSUpdateSettingsFrame,
 )
+from pipecat.metrics.metrics import TTSUsageMetricsData
+from pipecat.pipeline.service_switcher import ServiceSwitcher
 from pipecat.services.tts_service import TextAggregationMode
 
-from tests.runtimes.pipecat.rig import SERVICES, WORD_TIMED, Line, each, until, warm
+from tests.runtimes.pipecat.rig import SERVICES, WORD_TIMED, Line, each, tts_service, until, warm
 from tests.vendors import words
 from voicecache import Settings, VoiceCache
 
@@ -258,3 +262,32 @@ async def test_token_mode_passes_through_with_one_warning(cache, vendors, caplog
     assert line.heard == words("Hello. Hello.")
     assert vendors.spoken == ["Hello.", "Hello."]
     assert caplog.text.count("CartesiaTTSService is not cached: it is sent single tokens") == 1
+
+
+async def test_usage_metrics_count_only_what_the_vendor_was_sent():
+    async def case(cache, vendors, service):
+        await warm(cache, vendors, service, SENTENCES[0])
+        line, frames = Line(cache, vendors), []
+        line.params = {"enable_metrics": True, "enable_usage_metrics": True}
+        line.ear.add_event_handler("on_after_push_frame", lambda _, frame: frames.append(frame))
+        async with line.running(service):
+            await line.reply(TEXT)
+        data = [it for frame in frames if isinstance(frame, MetricsFrame) for it in frame.data]
+        usage = [it.value for it in data if isinstance(it, TTSUsageMetricsData)]
+        assert usage == [len(it) for it in SENTENCES[1:]]
+
+    await each(case, SERVICES)
+
+
+async def test_services_behind_a_switcher_keep_their_own_audio(cache, vendors):
+    line = Line(cache, vendors)
+    names = ["cartesia-ws", "elevenlabs-ws"]
+    services = [line.call.tts(tts_service(it, vendors, None), revision="1") for it in names]
+    line.tts = ServiceSwitcher(services)
+    async with line.running():
+        for service in services * 2:
+            await line.barge_in()  # which the idle service does not see
+            await line.send(ManuallySwitchServiceFrame(service))
+            await line.reply("Hello.")
+    assert line.heard == line.remembered == ["hello"] * 4
+    assert [it.route for it in vendors.speech] == names
