@@ -12,20 +12,7 @@ logger = logging.getLogger("voicecache")
 class Event:
     """Something that happened. It never holds a tenant, a subject, text or a secret.
 
-    | name | kind | outcome | other fields |
-    |---|---|---|---|
-    | lookup | the cache | a `Lookup` | seconds, entry, revision |
-    | store | the cache | stored, refused, unavailable | entry, amount (bytes) |
-    | fill | the cache | completed, failed, abandoned | seconds |
-    | use | the cache | a `Source` | amount (characters, tokens or calls) |
-    | refusal | | an `Outcome` | reason |
-    | write | tool | a `WriteOutcome` | seconds |
-    | clear | | sent, acknowledged | amount (its number) |
-    | phase | the phase | | seconds, turn |
-    | turn | say or ask | an `Outcome` | reason, seconds, turn |
-    | breaker | | open, closed | reason (timeout, error, suspect) |
-    | match | similar, approved, or empty | what the semantic tier decided | seconds |
-    | purge | | | amount (entries) |
+    docs/observability.md lists the names, and the fields that each one fills.
     """
 
     name: str

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
 from voicecache._errors import InputError
@@ -69,7 +69,18 @@ class Settings(BaseModel):
     #: The longest wait for a sink: for room, for a clear, or for the end of playout.
     sink_timeout: Seconds = 3.0
 
-    def __init__(self, **fields: Any) -> None:
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_flag_for_a_number(cls, value: object, info: ValidationInfo) -> object:
+        # `share_after = true` would mean 1, and share what a single caller was told.
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("must be a number")
+        return value
+
+    def __init__(self, /, **fields: Any) -> None:
         try:
             super().__init__(**fields)
         except ValidationError as error:

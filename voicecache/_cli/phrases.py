@@ -1,6 +1,7 @@
 """What `voicecache warm` renders: a list of phrases, or what transcripts repeat most."""
 
 import csv
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,9 +18,9 @@ _HEADINGS = ("phrase", "phrases", "text", "prompt", "prompts", "sentence", "utte
 _HEADING = "|".join(_HEADINGS)
 _HEADER_WITHIN = 25
 _ALONE = re.compile(rf'\s*"?\s*(?:{_HEADING})\s*"?\s*', re.IGNORECASE)
-_AMONG_OTHERS = re.compile(rf'(?:^|[,;\t|])[ "]*(?:{_HEADING})[ "]*(?:$|[,;\t|])', re.IGNORECASE)
 # A cell in quotes, which may span lines, or else a line as it stands.
 _CELL = re.compile(r'^[ ]*"((?:[^"]|"")*+)"[ ]*$|^.*$', re.MULTILINE)
+_LINE = re.compile(r'^[ ]*"((?:[^"\n]|"")*+)"[ ]*$|^.*$', re.MULTILINE)
 
 
 def read_phrases(path: Path) -> list[str]:
@@ -42,13 +43,13 @@ def _cells(path: Path, text: str) -> Iterator[tuple[int, str]]:
     header = next((number for number, it in enumerate(top, 1) if _ALONE.fullmatch(it)), 0)
     if not is_table and any(line.strip() for line in top[: max(header - 1, 0)]):
         header = 0  # in a plain list, "Message" is a phrase like any other
-    # A lone heading above a header is a title.
-    wide = [it for it in top[: header + 2 if header else None] if not _ALONE.fullmatch(it)]
-    if any(_AMONG_OTHERS.search(line) and (is_table or "\t" in line) for line in wide):
-        yield from ((line, row["phrase"]) for line, row in read_table(path, {"phrase": _HEADINGS}))
+    # A lone heading may be the title above a wider header, but not above "Call, text, or write".
+    lines = [it for it in top[: header + 2] if ", " not in it] if header else top
+    if heading := _column(lines, ",;\t|" if is_table else "\t"):
+        yield from ((line, row[heading]) for line, row in read_table(path, {heading: ()}))
         return
     line = 1
-    for cell in _CELL.finditer(text):
+    for cell in (_CELL if is_table else _LINE).finditer(text):
         if line > header and not cell[0].startswith("# "):
             if cell[1] is None and is_table and not header and _has_columns(cell[0]):
                 raise InputError(
@@ -60,11 +61,22 @@ def _cells(path: Path, text: str) -> Iterator[tuple[int, str]]:
         line += cell[0].count("\n") + 1
 
 
+def _column(lines: Iterable[str], separators: str) -> str | None:
+    """The heading of the phrases, in the first line that has it beside other columns."""
+    for line, separator in itertools.product(lines, separators):
+        cells = [cell.strip().casefold() for cell in _split(line, separator)]
+        if len(cells) > 1 and (found := [it for it in _HEADINGS if it in cells]):
+            return found[0]
+    return None
+
+
 def _has_columns(line: str) -> bool:
+    return speakable(line) and any(len(_split(line, it)) > 1 for it in ",;\t")
+
+
+def _split(line: str, separator: str) -> list[str]:
     start = line[: csv.field_size_limit()]
-    return speakable(start) and any(
-        len(next(csv.reader([start], delimiter=it))) > 1 for it in ",;\t"
-    )
+    return next(csv.reader([start], delimiter=separator, skipinitialspace=True), [])
 
 
 @dataclass(slots=True)

@@ -66,9 +66,10 @@ def load(path: Path | None = None, environment: Mapping[str, str] = os.environ) 
         path = Path(named)
     if path is None and DEFAULT_FILE.exists():
         path = DEFAULT_FILE
+    text = read_text(path, MAX_FILE) if path else ""
     try:
-        fields = tomllib.loads(read_text(path, MAX_FILE)) if path else {}
-    except tomllib.TOMLDecodeError as error:
+        fields = tomllib.loads(text)
+    except ValueError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
     except RecursionError:
         raise InputError(f"{path}: nested too deeply") from None
@@ -102,6 +103,6 @@ def _override(fields: dict[str, Any], environment: Mapping[str, str]) -> list[st
 def _value(text: str) -> object:
     """Arrays and tables are written in TOML. All else is text, which each field converts."""
     if text.startswith(("[", "{")):
-        with suppress(tomllib.TOMLDecodeError, RecursionError):  # "[::1]:8400" is text
+        with suppress(ValueError, RecursionError):  # "[::1]:8400" is text
             return tomllib.loads(f"value = {text}")["value"]
     return text

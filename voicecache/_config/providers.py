@@ -1,7 +1,7 @@
 """The `[speech]` and `[chat]` tables, and the providers that they describe."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -13,10 +13,11 @@ from voicecache.ports import Responder, Synthesizer
 
 
 def _checked_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("must look like http://127.0.0.1:8000/v1")
-    return url
+    with suppress(ValueError):  # its message would quote a part of the URL
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError("must look like http://127.0.0.1:8000/v1")
 
 
 Url = Annotated[str, AfterValidator(_checked_url)]
