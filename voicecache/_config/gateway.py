@@ -1,18 +1,137 @@
 """The gateway's fields, which stand at the top level of the configuration."""
 
-from typing import Annotated
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from voicecache._config.section import Name, Section
+from voicecache._config.section import Located, Name, Section
+from voicecache._context import MAX_ITEMS, Context, canonical_locale
 
 
-class Principal(Section):
-    key_sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$", repr=False)]
+def split_address(listen: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([^\]\s]+)\]|([^:/\s]+)):([0-9]{1,5})", listen)
+    if match is None or int(match[3]) > 65535:
+        raise ValueError("must be HOST:PORT, such as 127.0.0.1:8400")
+    return match[1] or match[2], int(match[3])
+
+
+def _shaped(pattern: str, wanted: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {wanted}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _require_distinct(values: Iterable[str], field: str) -> None:
+    places: dict[str, int] = {}
+    for place, value in enumerate(values):
+        if places.setdefault(value, place) != place:
+            raise ValueError(f"entries {places[value]} and {place} have the same {field}")
+
+
+Reference = Annotated[str, _shaped(r"\w+(\.\w+)*:\w+(\.\w+)*", "module:function")]
+Origin = Annotated[
+    str,
+    _shaped(r"https?://[^/*\s]+/?", "an origin, such as https://app.example.com"),
+    AfterValidator(lambda origin: origin.lower().removesuffix("/")),
+]
+
+
+class Party(Section):
+    """What a context is made from."""
+
     tenant: Annotated[Name, Field(repr=False)]
+    permissions: Annotated[tuple[Name, ...], Field(max_length=MAX_ITEMS)] = ()
+    locale: Annotated[str, AfterValidator(canonical_locale)] = "en-US"
+    voice: Name | None = None
+    policy_revision: Name = "1"
+    source_revision: Name = "1"
+
+    def context(self, subject: str, voice: str, *, anonymous: bool = False) -> Context:
+        return Context(
+            tenant=self.tenant,
+            subject=subject,
+            permissions=self.permissions,
+            locale=self.locale,
+            voice=self.voice or voice,
+            policy_revision=self.policy_revision,
+            source_revision=self.source_revision,
+            anonymous=anonymous,
+        )
+
+
+class Principal(Party):
+    key_sha256: Annotated[
+        str,
+        _shaped(r"[0-9a-fA-F]{64}", "64 hex digits; `voicecache key` makes a key and its digest"),
+        AfterValidator(str.lower),
+        Field(repr=False),
+    ]
     subject: Annotated[Name, Field(repr=False)]
+    may_name_subject: bool = False
+    may_share: bool = False
+    #: Requests and calls that may be open at once.
+    concurrency: Annotated[int, Field(ge=1)] = 512
+
+
+class ConversationSection(Section):
+    agent: Reference
+    voice: Name
+    #: Where the modules that references name are looked for first.
+    folder: Located = Field(default=Path(), validate_default=True)
+    greeting: Annotated[str, Field(pattern=r"\S", max_length=4096)] | None = None
+    converse: Reference | None = None
+    origins: tuple[Origin, ...] = ()
+
+
+class PhoneNumber(Party):
+    number: Annotated[
+        str, _shaped(r"\+[0-9]{3,15}", "a + and digits, such as +15555550100"), Field(repr=False)
+    ]
+
+
+class TwilioSection(Section):
+    url: Annotated[str, _shaped(r"https://[^?#@\s]+", "an https URL without a query")]
+    auth_token: Annotated[SecretStr, Field(min_length=1)]
+    converse: Reference
+    numbers: tuple[PhoneNumber, ...] = ()
+
+    @field_validator("numbers")
+    @classmethod
+    def _distinct(cls, numbers: tuple[PhoneNumber, ...]) -> tuple[PhoneNumber, ...]:
+        _require_distinct((each.number for each in numbers), "number")
+        return numbers
 
 
 class GatewayFields(Section):
     listen: str = "127.0.0.1:8400"
     principals: tuple[Principal, ...] = ()
+    conversation: ConversationSection | None = None
+    twilio: TwilioSection | None = None
+    max_body: Annotated[int, Field(ge=1024, le=64 * 2**20)] = 4 * 2**20
+    #: Requests and calls that may be open at once, over all principals.
+    concurrency: Annotated[int, Field(ge=1)] = 4096
+    drain_timeout: Annotated[float, Field(ge=0)] = 25.0
+
+    @field_validator("listen")
+    @classmethod
+    def _is_an_address(cls, listen: str) -> str:
+        split_address(listen)
+        return listen
+
+    @field_validator("principals")
+    @classmethod
+    def _distinct(cls, principals: tuple[Principal, ...]) -> tuple[Principal, ...]:
+        _require_distinct((each.key_sha256 for each in principals), "key_sha256")
+        return principals
+
+    @model_validator(mode="after")
+    def _calls_have_an_agent(self) -> Self:
+        if self.twilio is not None and self.conversation is None:
+            raise ValueError("[twilio] needs a [conversation] table, which names the agent")
+        return self

@@ -1,0 +1,145 @@
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from tests.runtimes.sockets.peers import (
+    AUTH_TOKEN,
+    NUMBER,
+    PUBLIC_URL,
+    STREAM_URL,
+    dial,
+    ring,
+    serving,
+    signed,
+    until,
+)
+from tests.support import context
+from voicecache import AudioFormat, InputError
+from voicecache.ports import Audio
+from voicecache.runtimes.twilio import KeyPress, TwilioHandler, TwilioSink
+from voicecache.testing import check_sink, heard_words
+
+LONG = " ".join(f"word{number}" for number in range(200))
+
+
+@asynccontextmanager
+async def server(agent, converse, caller=None):
+    async def identify(form):
+        return (caller or context(subject=form["CallSid"])) if form["To"] == NUMBER else None
+
+    handler = TwilioHandler(
+        agent, url=PUBLIC_URL, auth_token=AUTH_TOKEN, identify=identify, converse=converse
+    )
+    routes = [web.post("/twilio", handler.answer), web.get("/twilio", handler.stream)]
+    async with serving(routes) as url:
+        yield url
+
+
+async def greet(call):
+    await call.conversation.say("Hello.")
+
+
+async def test_the_sink_keeps_the_contract_against_the_emulator():
+    sinks = asyncio.Queue()
+
+    async def stream(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        async with TwilioSink(socket.send_str, "MZ1") as sink:
+            sinks.put_nowait(sink)
+            async for message in socket:
+                sink.receive(message.json())
+        return socket
+
+    async with serving([web.get("/twilio", stream)]) as url, dial(url, parameters={}) as phone:
+        await check_sink(await sinks.get(), lambda: phone.audio, timeout=30)
+
+
+async def test_marks_that_a_clear_returns_do_not_count_as_played(make_agent):
+    results = []
+
+    async def converse(call):
+        turn = call.conversation.say(LONG)
+        await anext(call)
+        call.conversation.interrupt()
+        results.extend([await turn, await call.conversation.say("Next.")])
+
+    async with server(make_agent(), converse) as url, dial(url) as phone:
+        await until(lambda: len(phone.played) > 15)
+        phone.press("1")
+        assert await phone.closed() == 1000
+    cut, after = results
+    heard = heard_words(phone.played)
+    assert cut.played_text.startswith("word0") and heard.startswith(cut.played_text)
+    assert len(cut.played_text) < len(cut.submitted_text)
+    assert after.outcome == "completed" and heard.endswith(" Next.")
+
+
+async def test_audio_and_keys_reach_the_application_with_the_whole_context(make_agent):
+    seen = []
+    caller = context(
+        permissions=[f"permission-{number}" for number in range(100)],
+        voice_settings={"speed": 1.5},
+        anonymous=True,
+    )
+
+    async def converse(call):
+        seen.extend([call.sid, call.conversation.context, *[event async for event in call], "end"])
+
+    async with server(make_agent(), converse, caller) as url:
+        async with dial(url, signed_url=STREAM_URL + "/") as phone:
+            phone.speak(b"\x7f" * 160)
+            phone.press("#")
+            phone.send(event="something-new")
+            phone.send(event="mark", mark=None)
+            phone.send(event="stop", stop={})
+            await phone.closed()
+    audio = Audio(b"\x7f" * 160, AudioFormat(8000, "mulaw"))
+    assert seen == ["CA1", caller, audio, KeyPress("#"), "end"]
+
+
+async def test_requests_without_the_right_signature_are_refused(make_agent):
+    form = {"CallSid": "CA1", "To": NUMBER}
+    forgeries = [{}, signed(PUBLIC_URL, form, "another"), signed(PUBLIC_URL, form | {"To": "+1"})]
+    async with server(make_agent(), greet) as url, aiohttp.ClientSession() as session:
+        for headers in forgeries:
+            async with session.post(f"{url}/twilio", data=form, headers=headers) as response:
+                assert response.status == 403
+            with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+                await session.ws_connect(f"{url}/twilio", headers=headers)
+        headers = signed(f"{PUBLIC_URL}?line=a%20b", form)
+        async with session.post(f"{url}/twilio?line=a%20b", data=form, headers=headers) as response:
+            assert response.status == 200
+        assert await ring(url, to="+15555550101") is None
+
+
+async def test_a_token_opens_its_own_call_once_and_for_a_minute(make_agent, monkeypatch):
+    async def outcome(call_sid, parameters):
+        async with dial(url, call_sid, parameters) as phone:
+            return await phone.closed(), heard_words(phone.played)
+
+    async with server(make_agent(), greet) as url:
+        token = await ring(url, "CA1")
+        assert "acme" not in str(token)
+        altered = {name: value[:40] + "AAAA" + value[44:] for name, value in token.items()}
+        for call_sid, parameters in [("CA2", token), ("CA1", altered), ("CA1", {"tenant": "acme"})]:
+            assert await outcome(call_sid, parameters) == (1008, "")
+        assert await outcome("CA1", {"voicecache0": "é"}) == (1008, "")
+        assert await outcome("CA1", token) == (1000, "Hello.")
+        assert await outcome("CA1", token) == (1008, "")
+        late, now = await ring(url, "CA3"), time.time()
+        monkeypatch.setattr(time, "time", lambda: now + 62)
+        assert await outcome("CA3", late) == (1008, "")
+
+
+@pytest.mark.parametrize(
+    "changes", [{"url": "http://agent.example.com"}, {"url": f"{PUBLIC_URL}?a"}, {"auth_token": ""}]
+)
+async def test_a_handler_names_a_bad_argument(make_agent, changes):
+    arguments = {"url": PUBLIC_URL, "auth_token": AUTH_TOKEN} | changes
+    with pytest.raises(InputError, match=next(iter(changes))):
+        TwilioHandler(make_agent(), identify=None, converse=None, **arguments)

@@ -1,0 +1,146 @@
+"""`voicecache serve --demo`: a page that talks to the scripted shop, on loopback only."""
+
+import re
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from voicecache._authority import LeasedAuthority
+from voicecache._cache import VoiceCache
+from voicecache._config import Config
+from voicecache._context import Context
+from voicecache._demo.shop import GREETING, VOICE, shop_agent
+from voicecache._gateway.application import Application
+from voicecache._gateway.principals import key_digest
+from voicecache._gateway.problems import Problem
+from voicecache._gateway.server import Gateway, open_gateway
+from voicecache.ports import Synthesizer
+from voicecache.runtimes.websocket import WebSocketCall
+
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+PAGE = Path(__file__).parent / "page"
+_FILES = {
+    "index.html": "text/html",
+    "page.css": "text/css",
+    "page.js": "text/javascript",
+    "call.js": "text/javascript",
+}
+_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
+_CALLERS = {"north-cafe": ("caller-1", "caller-2", "caller-3"), "south-cafe": ("caller-1",)}
+_PERSONAL = re.compile(r"points|balance|order|buy", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class _Caller:
+    tenant: str
+    subject: str
+    key: str = field(default_factory=lambda: secrets.token_urlsafe(32))
+    revoked: bool = False
+
+
+@asynccontextmanager
+async def open_demo(listen: str, synthesizer: Synthesizer) -> AsyncIterator[Gateway]:
+    demo = _Demo(synthesizer)
+    async with open_gateway(demo.config(listen), demo.application, demo.routes()) as gateway:
+        yield gateway
+
+
+class _Demo:
+    def __init__(self, synthesizer: Synthesizer) -> None:
+        self._synthesizer = synthesizer
+        self._authority = LeasedAuthority(_everyone)
+        self._callers = [
+            _Caller(tenant, subject) for tenant in _CALLERS for subject in _CALLERS[tenant]
+        ]
+
+    def config(self, listen: str) -> Config:
+        principals = [
+            {
+                "key_sha256": key_digest(each.key),
+                "tenant": each.tenant,
+                "subject": each.subject,
+                "permissions": ["loyalty"],
+            }
+            for each in self._callers
+        ]
+        conversation = {"agent": "demo:shop", "voice": VOICE, "greeting": GREETING}
+        fields = {"listen": listen, "store": "memory://", "drain_timeout": 0}
+        return Config.model_validate(
+            fields | {"principals": principals, "conversation": conversation}
+        )
+
+    async def application(
+        self, config: Config, cache: VoiceCache, stack: AsyncExitStack
+    ) -> Application:
+        self._cache = cache
+        return Application(shop_agent(cache, self._synthesizer, self._authority), _converse)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/", _local(_file)),
+            web.get("/demo/callers", _local(self._list)),
+            web.get("/demo/{name}", _local(_file)),
+            web.post(r"/demo/callers/{place:\d}/{change:revoke|restore}", _local(self._change)),
+            web.post("/demo/purge", _local(self._purge)),
+        ]
+
+    async def _list(self, request: web.Request) -> web.Response:
+        callers = [
+            {"tenant": it.tenant, "subject": it.subject, "key": it.key, "revoked": it.revoked}
+            for it in self._callers
+        ]
+        return web.json_response(callers, headers={"Cache-Control": "no-store"})
+
+    async def _change(self, request: web.Request) -> web.Response:
+        place = int(request.match_info["place"])
+        if place >= len(self._callers):
+            raise web.HTTPNotFound
+        caller = self._callers[place]
+        caller.revoked = request.match_info["change"] == "revoke"
+        change = self._authority.revoke if caller.revoked else self._authority.restore
+        change(caller.tenant, caller.subject)
+        return web.Response(status=204)
+
+    async def _purge(self, request: web.Request) -> web.Response:
+        await self._cache.flush()
+        counts = [await self._cache.purge(tenant) for tenant in _CALLERS]
+        return web.json_response({"purged": sum(counts)})
+
+
+async def _everyone(context: Context, action: str) -> bool:
+    return True
+
+
+async def _converse(call: WebSocketCall) -> None:
+    async for text in call:
+        call.ask(text, standalone=not _PERSONAL.search(text))
+
+
+async def _file(request: web.Request) -> web.StreamResponse:
+    name = request.match_info.get("name", "index.html")
+    if name not in _FILES:
+        raise web.HTTPNotFound
+    headers = {
+        "Content-Type": f"{_FILES[name]}; charset=utf-8",
+        "Content-Security-Policy": _POLICY,
+        "Cache-Control": "no-cache",
+    }
+    return web.FileResponse(PAGE / name, headers=headers)
+
+
+def _local(handler: Handler) -> Handler:
+    """These routes need no key, so another site must not reach them, by its own name either."""
+
+    async def guarded(request: web.Request) -> web.StreamResponse:
+        name = re.sub(r":\d+$", "", request.host).strip("[]")
+        origin = request.headers.get("Origin")
+        if name not in LOOPBACK or origin not in (None, f"http://{request.host}"):
+            raise Problem(403, "permission_denied", "the demo is for this machine's own page")
+        return await handler(request)
+
+    return guarded

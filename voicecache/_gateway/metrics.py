@@ -1,0 +1,46 @@
+"""`GET /metrics`: the cache's own metrics and two of the gateway's. No label names a tenant."""
+
+from collections.abc import Callable
+
+from aiohttp import web
+
+from voicecache._errors import MissingExtraError
+from voicecache._events import Event
+from voicecache._gateway.door import Door
+from voicecache._gateway.problems import Problem
+
+
+class Metrics:
+    def __init__(self, door: Door) -> None:
+        self._door = door
+        self.on_event: Callable[[Event], None] | None = None
+        try:
+            from prometheus_client import CollectorRegistry, Counter, Gauge
+        except ImportError:
+            return
+        from voicecache.observability import Prometheus
+
+        self._registry = registry = CollectorRegistry()
+        self.on_event = Prometheus(registry)
+        self._responses = Counter(
+            "voicecache_gateway_responses",
+            "Responses begun, by route and status.",
+            ["route", "status"],
+            registry=registry,
+        )
+        opened = Gauge("voicecache_gateway_open", "Requests and calls open.", registry=registry)
+        opened.set_function(lambda: door.open)
+
+    async def count(self, request: web.Request, response: web.StreamResponse) -> None:
+        if self.on_event is not None:
+            resource = request.match_info.route.resource
+            self._responses.labels(resource.canonical if resource else "", response.status).inc()
+
+    async def page(self, request: web.Request) -> web.Response:
+        self._door.directory.authenticate(request)
+        if self.on_event is None:
+            raise Problem(501, "not_installed", str(MissingExtraError("/metrics", "prometheus")))
+        from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+        body = generate_latest(self._registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -1,0 +1,87 @@
+// A browser client of the conversation protocol. It acknowledges audio when Web Audio has played it.
+
+/** Seconds between the arrival of audio and its start, so that its first samples are not lost. */
+const HEAD_ROOM = 0.02;
+
+/** Each message from the server is dispatched as an event of its `type`, with `detail`. */
+export class Call extends EventTarget {
+  #socket;
+  #output;
+  #playing = new Set();
+  #latest = null;
+  #runsOut = 0;
+
+  /** `output` is a node of a running AudioContext, whose rate the server is asked to match. */
+  constructor(url, key, output) {
+    super();
+    this.#output = output;
+    const address = `${url}?rate=${output.context.sampleRate}`;
+    this.#socket = new WebSocket(address, ["voicecache.v1", `bearer.${key}`]);
+    this.#socket.binaryType = "arraybuffer";
+    this.#socket.onmessage = ({ data }) =>
+      typeof data === "string" ? this.#take(JSON.parse(data)) : this.#play(data);
+    this.#socket.onclose = ({ code, reason }) => {
+      this.#silence();
+      this.#announce("close", { code, reason });
+    };
+  }
+
+  ask(text) {
+    this.#send({ type: "ask", text });
+  }
+
+  interrupt() {
+    this.#send({ type: "interrupt" });
+  }
+
+  hangUp() {
+    this.#socket.onmessage = null;
+    this.#silence();
+    this.#socket.close(1000);
+  }
+
+  #take(message) {
+    if (message.type === "mark") {
+      // `ended` also fires for audio that was stopped, so only audio still listed has played.
+      const source = this.#latest;
+      const acknowledge = () => this.#send({ type: "played", frame: message.frame });
+      if (this.#playing.has(source)) source.acknowledge = acknowledge;
+      else acknowledge();
+    } else if (message.type === "clear") {
+      this.#silence();
+      this.#send({ type: "cleared", clear: message.clear });
+    }
+    this.#announce(message.type, message);
+  }
+
+  #play(data) {
+    const context = this.#output.context;
+    const samples = Float32Array.from(new Int16Array(data), (sample) => sample / 32768);
+    const buffer = context.createBuffer(1, samples.length, context.sampleRate);
+    buffer.copyToChannel(samples, 0);
+    const source = new AudioBufferSourceNode(context, { buffer });
+    source.connect(this.#output);
+    source.onended = () => this.#playing.delete(source) && source.acknowledge?.();
+    // In whole samples: a start between two of them would be heard as a click at every join.
+    const now = context.currentTime * context.sampleRate;
+    if (this.#runsOut <= now) this.#runsOut = Math.ceil(now + HEAD_ROOM * context.sampleRate);
+    source.start(this.#runsOut / context.sampleRate);
+    this.#runsOut += samples.length;
+    this.#playing.add(source);
+    this.#latest = source;
+  }
+
+  #silence() {
+    for (const source of this.#playing) source.stop();
+    this.#playing.clear();
+    this.#runsOut = 0;
+  }
+
+  #send(message) {
+    if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify(message));
+  }
+
+  #announce(type, detail) {
+    this.dispatchEvent(new CustomEvent(type, { detail }));
+  }
+}

@@ -1,0 +1,130 @@
+"""Who is asking. Identity comes from the key and the configuration, never from a body."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from aiohttp import web
+
+from voicecache._config.gateway import Principal
+from voicecache._context import Context, checked_name
+from voicecache._gateway.problems import Problem
+from voicecache._outcomes import Sharing, Verdict
+from voicecache.runtimes.websocket import presented_key
+
+SUBJECT = "VoiceCache-Subject"
+SHARING = "VoiceCache-Sharing"
+
+
+def key_digest(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
+
+
+class Badge:
+    """A principal while it is configured, and the authority over everything done with its key."""
+
+    def __init__(self, principal: Principal) -> None:
+        self.principal = principal
+        self.open = 0
+        self._revoked = False
+        self._watchers: dict[object, Callable[[], None]] = {}
+
+    def context(self, request: web.Request, voice: str = "-") -> Context:
+        principal = self.principal
+        subject = single_header(request, SUBJECT)
+        if subject is not None and not principal.may_name_subject:
+            raise Problem(403, "permission_denied", f"this key may not send {SUBJECT}")
+        named = principal.subject if subject is None else checked_name(SUBJECT, subject)
+        return principal.context(named, voice)
+
+    def sharing(self, request: web.Request) -> Sharing:
+        wanted = single_header(request, SHARING)
+        if wanted is None or wanted.lower() == Sharing.SUBJECT:
+            return Sharing.SUBJECT
+        if wanted.lower() != Sharing.TENANT:
+            raise Problem(400, "invalid_request", f"{SHARING} must be subject or tenant")
+        if not self.principal.may_share:
+            raise Problem(403, "permission_denied", "this key may not share within its tenant")
+        return Sharing.TENANT
+
+    @contextmanager
+    def slot(self) -> Iterator[None]:
+        limit = self.principal.concurrency
+        if self.open >= limit:
+            raise Problem(429, "overloaded", f"this key has {limit} requests and calls open")
+        self.open += 1
+        try:
+            yield
+        finally:
+            self.open -= 1
+
+    def revoke(self) -> None:
+        self._revoked = True
+        for changed in list(self._watchers.values()):
+            changed()
+
+    def check(self, context: Context, action: str) -> Verdict:
+        return Verdict.REVOKED if self._revoked else Verdict.ALLOWED
+
+    async def refresh(self, context: Context, action: str) -> None:
+        """A badge always knows."""
+
+    def watch(self, context: Context, changed: Callable[[], None]) -> Callable[[], None]:
+        token = object()
+        self._watchers[token] = changed
+        if self._revoked:
+            changed()
+
+        def stop() -> None:
+            del self._watchers[token]
+
+        return stop
+
+
+class Directory:
+    def __init__(self, principals: Iterable[Principal]) -> None:
+        self._badges = {each.key_sha256: Badge(each) for each in principals}
+
+    def authenticate(self, request: web.Request) -> Badge:
+        key = presented_key(request)
+        if not key:
+            raise Problem(401, "invalid_api_key", "send a key, as in Authorization: Bearer KEY")
+        # The time that this lookup takes depends on the digest, which says nothing of any key.
+        badge = self._badges.get(key_digest(key))
+        if badge is None:
+            raise Problem(401, "invalid_api_key", "this key is not known here")
+        return badge
+
+    def replace(self, principals: Iterable[Principal]) -> int:
+        """Revoke what is open under a key that is gone or has other rights, and count the keys."""
+        old, self._badges = self._badges, {}
+        for principal in principals:
+            badge = old.get(principal.key_sha256)
+            if badge is not None and _rights(badge.principal) == _rights(principal):
+                del old[principal.key_sha256]
+                badge.principal = principal
+            else:
+                badge = Badge(principal)
+            self._badges[principal.key_sha256] = badge
+        for badge in old.values():
+            badge.revoke()
+        return len(old)
+
+
+def single_header(request: web.Request, name: str) -> str | None:
+    # A front server may add its own beside one that it was sent, and either could come first.
+    values = request.headers.getall(name, [])
+    if len(values) > 1:
+        raise Problem(400, "invalid_request", f"send {name} once")
+    return values[0] if values else None
+
+
+def _rights(principal: Principal) -> tuple[object, ...]:
+    return (
+        principal.tenant,
+        principal.subject,
+        frozenset(principal.permissions),
+        principal.policy_revision,
+        principal.may_name_subject,
+        principal.may_share,
+    )

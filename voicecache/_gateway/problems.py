@@ -1,0 +1,85 @@
+"""Every way that a request is turned down, in OpenAI's error shape."""
+
+from collections.abc import Mapping
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from voicecache._errors import InputError, ProviderError, Refused, VoiceCacheError
+from voicecache._events import logger
+from voicecache._outcomes import Outcome
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class Problem(VoiceCacheError):
+    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.param = param
+        self.headers: dict[str, str] = {}
+        if status == 401:
+            self.headers["WWW-Authenticate"] = "Bearer"
+        elif status in (429, 503):
+            self.headers["Retry-After"] = "1"
+
+    def response(self) -> web.Response:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        error = {
+            "message": str(self),
+            "type": _TYPES.get(self.status, kind),
+            "param": self.param,
+            "code": self.code,
+        }
+        return web.json_response({"error": error}, status=self.status, headers=self.headers)
+
+
+class UpstreamProblem(Problem):
+    """The upstream's own refusal, to be passed on."""
+
+    def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        super().__init__(status, "upstream_error", f"the upstream answered with status {status}")
+        self.headers = dict(headers)
+        self._body = body
+
+    def response(self) -> web.Response:
+        if self._body:
+            return web.Response(status=self.status, headers=self.headers, body=self._body)
+        self.headers.pop("Content-Type", None)
+        return super().response()
+
+
+def as_problem(error: Exception) -> Problem:
+    match error:
+        case Problem():
+            return error
+        case Refused(outcome=Outcome.DENIED):
+            return Problem(401, "invalid_api_key", "this key was revoked")
+        case Refused():
+            return Problem(503, error.outcome, f"try again shortly ({error.reason})")
+        case ProviderError():
+            return Problem(502, "upstream_failed", str(error))
+        case InputError():
+            return Problem(400, "invalid_request", str(error))
+        case web.HTTPException():
+            problem = Problem(
+                error.status, error.reason.lower().replace(" ", "_"), error.text or error.reason
+            )
+            if "Allow" in error.headers:
+                problem.headers["Allow"] = error.headers["Allow"]
+            return problem
+    # The type alone: a message or a traceback can quote a prompt.
+    logger.error("a request failed with %s", type(error).__name__)
+    logger.debug("its traceback", exc_info=error)
+    return Problem(500, "internal_error", "the gateway failed")
+
+
+@web.middleware
+async def explain(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ConnectionError:
+        return web.Response(status=400)  # the client has gone, so nobody reads this
+    except Exception as error:
+        return as_problem(error).response()

@@ -1,0 +1,126 @@
+"""The gateway as a whole: its routes on a port, a reload and a drain."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from aiohttp import web
+
+from voicecache._cache import VoiceCache
+from voicecache._config import Config
+from voicecache._config.gateway import split_address
+from voicecache._errors import InputError
+from voicecache._events import logger
+from voicecache._gateway.application import Application, open_application
+from voicecache._gateway.calls import Calls
+from voicecache._gateway.door import Door
+from voicecache._gateway.metrics import Metrics
+from voicecache._gateway.problems import explain
+from voicecache._gateway.proxy import Proxy
+from voicecache._gateway.upstream import open_session
+
+#: Also how long a new connection may take over its first request's headers.
+KEEP_ALIVE = 75.0
+#: After the drain, for calls to close and for their writes to end.
+LAST_GRACE = 4.0
+
+# aiohttp logs a malformed request with the line at fault, which may be the one with the key.
+_silent = logging.Logger("voicecache.http", logging.CRITICAL)
+
+OpenApplication = Callable[[Config, VoiceCache, AsyncExitStack], Awaitable[Application | None]]
+
+
+class Gateway:
+    def __init__(self, door: Door, cache: VoiceCache, proxy: Proxy, calls: Calls | None) -> None:
+        self.cache = cache
+        self.url = ""
+        self._door = door
+        self._proxy = proxy
+        self._calls = calls
+        self._at_start = _fixed_fields(door.config)
+
+    def reload(self, config: Config) -> None:
+        self._proxy.configure(config)
+        self._door.config = config
+        revoked = self._door.directory.replace(config.principals)
+        if self._calls is not None:
+            self._calls.reconfigure()
+        logger.info("reloaded: %d principals, %d revoked", len(config.principals), revoked)
+        now = _fixed_fields(config)
+        if changed := [name for name in now if now[name] != self._at_start[name]]:
+            logger.warning("a change to %s needs a restart", ", ".join(changed))
+
+    async def drain(self) -> None:
+        """Turn new work away, and wait for what is open until `drain_timeout`."""
+        self._door.draining.set()
+        logger.info("draining: %d open", self._door.open)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._door.config.drain_timeout):
+                await self._door.empty.wait()
+
+    async def health(self, request: web.Request) -> web.Response:
+        """The store is not asked: without it the gateway still serves, at a higher cost."""
+        if self._door.draining.is_set():
+            return web.json_response({"status": "draining"}, status=503)
+        return web.json_response({"status": "ok"})
+
+
+@asynccontextmanager
+async def open_gateway(
+    config: Config,
+    application: OpenApplication = open_application,
+    routes: Iterable[web.AbstractRouteDef] = (),
+) -> AsyncIterator[Gateway]:
+    """A gateway that is listening. Leaving ends what is open without a drain."""
+    async with AsyncExitStack() as stack:
+        door = Door(config)
+        metrics = Metrics(door)
+        cache = await stack.enter_async_context(config.open_cache(metrics.on_event))
+        proxy = Proxy(door, cache, await stack.enter_async_context(open_session()))
+        opened = await application(config, cache, stack)
+        calls = Calls(door, opened, config.conversation) if opened and config.conversation else None
+        gateway = Gateway(door, cache, proxy, calls)
+
+        app = web.Application(middlewares=[explain])
+        app.add_routes([*proxy.routes(), *(calls.routes() if calls else ()), *routes])
+        app.add_routes([web.get("/healthz", gateway.health), web.get("/metrics", metrics.page)])
+        app.on_response_prepare.append(metrics.count)
+        # A client that leaves cancels its handler, and with its last reader a fill ends.
+        runner = web.AppRunner(
+            app,
+            handler_cancellation=True,
+            access_log=None,
+            logger=_silent,
+            keepalive_timeout=KEEP_ALIVE,
+            shutdown_timeout=0.25,
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        if calls is not None:
+            stack.push_async_callback(calls.aclose, LAST_GRACE)
+        stack.callback(door.draining.set)
+        gateway.url = await _listen(runner, config.listen)
+        yield gateway
+
+
+async def _listen(runner: web.AppRunner, address: str) -> str:
+    try:
+        await web.TCPSite(runner, *split_address(address), backlog=1024).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise InputError(f"listen: cannot use {address}: {cause}") from None
+    return f"http://{address.rpartition(':')[0]}:{runner.addresses[0][1]}"
+
+
+def _fixed_fields(config: Config) -> dict[str, object]:
+    talk, twilio = config.conversation, config.twilio
+    return {
+        "listen": config.listen,
+        "store": config.store,
+        "cache": config.cache,
+        "answers": config.answers,
+        "conversation": talk and (talk.agent, talk.converse, talk.folder),
+        "twilio": twilio and (twilio.url, twilio.auth_token, twilio.converse),
+    }

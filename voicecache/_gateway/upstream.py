@@ -1,0 +1,83 @@
+"""The server behind a proxy route. It gets the gateway's key and none of the client's headers."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiohttp
+from yarl import URL
+
+from voicecache._config.providers import ChatSection, SpeechSection
+from voicecache._gateway.problems import Problem, UpstreamProblem
+
+CONNECT_TIMEOUT = 10.0
+#: Longer than a provider's default, as a reply that is not streamed comes all at once.
+SILENCE = 120.0
+MAX_ERROR = 64 * 1024
+_ERROR_HEADERS = ("Content-Type", "Retry-After", "Retry-After-Ms", "X-Should-Retry", "X-Request-Id")
+
+
+def open_session() -> aiohttp.ClientSession:
+    # No cookies: one tenant's would go out with another's request. The cache's own capacity
+    # limits the connections.
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+    )
+
+
+class Upstream:
+    def __init__(self, session: aiohttp.ClientSession, config: ChatSection | SpeechSection) -> None:
+        self._session = session
+        self._url = URL(config.url or "")
+        self._key = key = config.key
+        silence = config.timeout if "timeout" in config.model_fields_set else SILENCE
+        self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        if key:
+            self._headers["Authorization"] = f"Bearer {key}"
+        self._timeout = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=silence)
+        #: For a fill's own watchdog, which should not be the first to notice a silence.
+        self.patience = CONNECT_TIMEOUT + silence + 1
+        #: Who answers, as it enters keys.
+        self.identity = config.revision, str(self._url.with_user(None)).rstrip("/")
+
+    @asynccontextmanager
+    async def send(self, path: str, body: bytes | None) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A response with status 200. There is no retry: that is the client's decision."""
+        try:
+            response = await self._session.request(
+                "GET" if body is None else "POST",
+                (self._url / path).with_query(self._url.query),
+                data=body,
+                headers=self._headers,
+                timeout=self._timeout,
+                allow_redirects=False,
+            )
+            try:
+                if response.status != 200:
+                    raise await self._refusal(response)
+                yield response
+            except BaseException:
+                response.close()
+                raise
+            # A stream's last event can come just before the end of its body. If that end arrives
+            # in time, the connection is used again.
+            if response.connection is not None:
+                asyncio.get_running_loop().call_later(1.0, response.release)
+        except TimeoutError:
+            raise Problem(504, "upstream_timeout", "the upstream was silent for too long") from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            message = f"the upstream failed: {type(error).__name__}"
+            raise Problem(502, "upstream_failed", message) from None
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> Problem:
+        status = response.status
+        if status < 400:
+            return Problem(502, "upstream_failed", f"the upstream answered with status {status}")
+        headers = {it: response.headers[it] for it in _ERROR_HEADERS if it in response.headers}
+        body = b""
+        while len(body) <= MAX_ERROR and (data := await response.content.readany()):
+            body += data
+        # Servers quote the key that they refuse, whole or in part, and that key is the gateway's.
+        if status == 401 or len(body) > MAX_ERROR or (self._key and self._key.encode() in body):
+            body = b""
+        return UpstreamProblem(status, headers, body)
