@@ -4,7 +4,6 @@
 |---|---|---|
 | form | a question's canonical form | the model's latest answer to a question of that form |
 | alias | a question that was matched | the stored step or the approved answer that it matched |
-| withdrawal | a question, in the whole tenant | nothing: the question must not be matched |
 
 A pointer is followed on every use, so it is worth nothing once its source is gone.
 """
@@ -13,14 +12,14 @@ import json
 from dataclasses import astuple, dataclass
 from typing import Any
 
+from voicecache._caches import withdrawals
 from voicecache._caches.core import Core
 from voicecache._caches.responses import REPLY, Asked, Reply
 from voicecache._caches.vault import Codec, Entry, Found
 from voicecache._errors import StoreError
-from voicecache._keys import BLANK, encode
-from voicecache.ports import Key, Selector
-
-WITHDRAWAL_TTL = 365 * 86400.0
+from voicecache._keys import encode
+from voicecache._outcomes import Lookup
+from voicecache.ports import Key
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -39,8 +38,7 @@ class Pointer:
 
 
 _ALIAS = Codec(lambda pointer: encode(astuple(pointer)), Pointer.from_bytes)
-_FORM = Codec(_ALIAS.encode, _ALIAS.decode, keep=False)
-_WITHDRAWAL: Codec[None] = Codec(lambda _: b"", lambda _: None, keep=False)
+_UNKEPT = Codec(_ALIAS.encode, _ALIAS.decode, keep=False)
 
 
 class Aliases:
@@ -49,14 +47,16 @@ class Aliases:
         self._vault = core.vault
 
     async def read(self, asked: Asked, revision: str) -> Found[Pointer] | None:
-        """The question's alias. None if it is withdrawn, or the store cannot say."""
+        """The question's alias. None if the question is withdrawn."""
         key = self._alias_key(asked, revision)
         if found := self._vault.peek(key):
             return found
-        withdrawal_key = self._withdrawal_key(key.tenant, key.topic)
+        keys = [withdrawals.key(self._core.keys, key.tenant, key.topic), key]
         # An alias is not kept in memory by this read, where it would hide a withdrawal beside it.
-        withdrawal, found = await self._vault.read([withdrawal_key, key], [_WITHDRAWAL, _FORM])
-        return found if found.fence and withdrawal.outcome in ("missing", "expired") else None
+        record, found = await self._vault.read(keys, [withdrawals.RECORD, _UNKEPT])
+        if found.fence is None:
+            raise StoreError("the store did not answer")
+        return found if record.outcome in (Lookup.MISSING, Lookup.EXPIRED) else None
 
     async def promote(
         self, asked: Asked, pointer: Pointer, expires: float, seen: Found[Pointer]
@@ -64,25 +64,15 @@ class Aliases:
         entry = Entry(pointer, self._core.clock(), expires)
         await self._vault.put(self._alias_key(asked, pointer.revision), _ALIAS, entry, seen.fence)
 
-    async def withdraw(self, tenant: str, question: str) -> int:
-        keys, now = self._core.keys, self._core.clock()
-        key = self._withdrawal_key(keys.tenant(tenant), keys.text_topic(tenant, question))
-        # First the record, then the purge, whose new fence refuses a promotion that missed it.
-        entry = Entry(None, now, now + WITHDRAWAL_TTL)
-        if not await self._vault.overwrite(key, _WITHDRAWAL, entry):
-            raise StoreError("the store did not take the withdrawal")
-        aliases = Selector(key.tenant, "alias", topic=key.topic)
-        return await self._vault.purge(aliases, dry_run=False)
-
     async def by_form(self, asked: Asked, form: str, revision: str) -> Pointer | None:
-        found = await self._read(self._form_key(asked, form, revision), _FORM)
+        found = await self._read(self._form_key(asked, form, revision), _UNKEPT)
         return found.entry.value if found.entry else None
 
     async def index(self, asked: Asked, form: str, revision: str, source: Entry[Reply]) -> None:
         key = self._form_key(asked, form, revision)
         pointer = Pointer(asked.key, source.value.mark, 1.0, revision)
-        fence = (await self._read(key, _FORM)).fence
-        await self._vault.put(key, _FORM, Entry(pointer, source.created, source.expires), fence)
+        fence = (await self._read(key, _UNKEPT)).fence
+        await self._vault.put(key, _UNKEPT, Entry(pointer, source.created, source.expires), fence)
 
     async def follow(self, pointer: Pointer) -> Entry[Reply] | None:
         if pointer.source is None:
@@ -95,11 +85,7 @@ class Aliases:
 
     def _alias_key(self, asked: Asked, revision: str) -> Key:
         digest = self._core.keys.digest(("alias", asked.key, asked.dialogue_state, revision))
-        return asked.key._replace(kind="alias", digest=digest)
-
-    def _withdrawal_key(self, tenant: str, topic: str) -> Key:
-        digest = self._core.keys.digest(("withdrawal", tenant, topic))
-        return Key(tenant, "withdrawal", BLANK, topic, digest)
+        return asked.key._replace(kind=withdrawals.ALIAS, digest=digest)
 
     def _form_key(self, asked: Asked, form: str, revision: str) -> Key:
         """Built as a response's key is, so that it has every part of that scope."""

@@ -1,14 +1,21 @@
 """One file of approved answers, ready to match questions. Everything here blocks."""
 
 import hashlib
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from voicecache._answers.embedder import Embedder
+from voicecache._answers.calibration import Calibration, calibrate
+from voicecache._answers.embedder import Embedder, Vectors, unit_vectors
 from voicecache._answers.english.wording import Wording, read
+from voicecache._answers.paraphrases import Paraphrases
 from voicecache._answers.rewording import closeness, has_guards
-from voicecache._answers.table import Row, spelling
+from voicecache._answers.table import Table, spelling
+from voicecache._answers.vectors import VectorFolder
 from voicecache._keys import encode
+
+NEVER = "never serve"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -21,21 +28,28 @@ class Ruling:
 
 
 class Book:
-    def __init__(
-        self, rows: list[Row], locale: str, embedder: Embedder, *, similarity: float
-    ) -> None:
-        self._marked = {self.mark(answer): answer for answer in {row.answer for row in rows}}
+    """It serves listed questions and their surface rewordings and, once calibrated, paraphrases."""
+
+    def __init__(self, table: Table, locale: str, embedder: Embedder, similarity: float) -> None:
+        self.calibration = Calibration()
+        self._file = table.path
         self._embedder = embedder
         self._similarity = similarity
         self._guarded = has_guards(locale)
-        self._spellings = {spelling(row.question): row.answer for row in rows}
+        self._paraphrases: Paraphrases | None = None
+        self._spellings = {spelling(row.question): row.answer for row in table.rows}
+        self._marked = {self.mark(answer): answer for answer in set(self._spellings.values())}
         self._wordings: dict[str, list[tuple[Wording, str]]] = defaultdict(list)
         digest = hashlib.sha256()
-        for row in rows:
-            digest.update(encode(row[1:]))
+        for row in table.rows:
+            digest.update(encode((row.question, row.answer)))
             if self._guarded and (wording := read(row.question)):
                 self._wordings[wording.key].append((wording, row.answer))
-        self.revision = digest.hexdigest()
+        self._digest = digest.hexdigest()
+
+    @property
+    def revision(self) -> str:
+        return f"{self._digest} {self.calibration.threshold:.4f}"
 
     @staticmethod
     def mark(answer: str) -> str:
@@ -45,17 +59,56 @@ class Book:
     def marked(self, mark: str) -> str:
         return self._marked.get(mark, "")
 
-    def match(self, question: str) -> Ruling:
+    def calibrate(self, labelled: Table, budget: float, folder: VectorFolder) -> None:
+        """Only what reaches the classifier is evidence for it, and each wording counts once."""
+        trials: dict[str, tuple[Wording, set[str]]] = {}
+        for row in labelled.rows:
+            wording = read(row.question)
+            if wording and not self._twins(wording):
+                trials.setdefault(wording.key, (wording, set()))[1].add(row.answer)
+        if not trials or not self._wordings:
+            return
+        known = [each for twins in self._wordings.values() for each in twins]
+        wordings, answers = [each[0] for each in known], [each[1] for each in known]
+        paraphrases = Paraphrases(wordings, answers, folder.embed(self._file, _texts(wordings)))
+        vectors = folder.embed(labelled.path, _texts([each[0] for each in trials.values()]))
+        outcomes = []
+        for (wording, right), vector in zip(trials.values(), vectors, strict=True):
+            guess = paraphrases.guess(wording, vector)
+            if not guess.objection:
+                outcomes.append((guess.score, right != {guess.answer}))
+        self.calibration = calibrate(outcomes, budget)
+        if self.calibration.threshold < math.inf:
+            self._paraphrases = paraphrases
+
+    def match(self, question: str, vector: Vectors | None = None) -> Ruling:
+        """`vector` is that of the question's wording, if it is at hand."""
         if (answer := self._spellings.get(spelling(question))) is not None:
-            return Ruling(answer, "listed" if answer else "never", 1.0)
+            return Ruling(answer, "listed" if answer else NEVER, 1.0)
         wording = read(question) if self._guarded else None
-        if wording is None:
-            return Ruling("", "unlisted")
-        twins = [each for each in self._wordings.get(wording.key, ()) if wording.same(each[0])]
-        if not twins:
-            return Ruling("", "unlisted")
-        if len(answers := {answer for _, answer in twins}) > 1 or "" in answers:
-            return Ruling("", "never" if "" in answers else "ambiguous")
+        if wording and (twins := self._twins(wording)):
+            return self._reworded(wording, twins)
+        if wording is None or self._paraphrases is None:
+            return Ruling("", "not listed")
+        if vector is None:
+            vector = unit_vectors(self._embedder, [wording.text])[0]
+        answer, score, objection = self._paraphrases.guess(wording, vector)
+        if score < self.calibration.threshold:
+            return Ruling("", "low score", score)
+        return Ruling("", objection, score) if objection else Ruling(answer, "paraphrase", score)
+
+    def _twins(self, wording: Wording) -> list[tuple[Wording, str]]:
+        return [each for each in self._wordings.get(wording.key, ()) if wording.same(each[0])]
+
+    def _reworded(self, wording: Wording, twins: list[tuple[Wording, str]]) -> Ruling:
+        answers = {answer for _, answer in twins}
+        if len(answers) > 1 or "" in answers:
+            return Ruling("", NEVER if "" in answers else "two answers")
         score = closeness(self._embedder, wording, twins[0][0])
-        close = score >= self._similarity
-        return Ruling(twins[0][1], "reworded", score) if close else Ruling("", "unsure", score)
+        if score < self._similarity:
+            return Ruling("", "low score", score)
+        return Ruling(twins[0][1], "rewording", score)
+
+
+def _texts(wordings: Sequence[Wording]) -> list[str]:
+    return [wording.text for wording in wordings]

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -16,6 +17,7 @@ Vectors = NDArray[np.float32]
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
+BATCH = 32
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 
 
@@ -62,15 +64,23 @@ class OnnxEmbedder:
         self.revision = f"onnx-{digest.hexdigest()[:16]}"
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
-        # One at a time: a quantized model scales by the whole batch, so that a text's vector
-        # would depend on its neighbours.
-        return np.array([self._embed(text) for text in texts])
+        tokens = [self._tokenizer.encode(text).ids for text in texts]
+        # Only texts of one length go together, so that nothing is spent on padding.
+        by_length: dict[int, list[int]] = defaultdict(list)
+        for at, ids in enumerate(tokens):
+            by_length[len(ids)].append(at)
+        rows: dict[int, Vectors] = {}
+        for places in by_length.values():
+            for start in range(0, len(places), BATCH):
+                batch = places[start : start + BATCH]
+                rows.update(zip(batch, self._run([tokens[at] for at in batch]), strict=True))
+        return np.array([rows[at] for at in range(len(texts))])
 
-    def _embed(self, text: str) -> Vectors:
-        ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
+    def _run(self, tokens: list[list[int]]) -> Vectors:
+        ids = np.array(tokens, dtype=np.int64)
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
-        states = self._session.run(None, {name: given[name] for name in self._inputs})[0][0]
-        return np.asarray(states.mean(axis=0) if states.ndim == 2 else states)
+        states = self._session.run(None, {name: given[name] for name in self._inputs})[0]
+        return np.asarray(states.mean(axis=1) if states.ndim == 3 else states)
 
 
 def unit_vectors(embedder: Embedder, texts: Sequence[str]) -> Vectors:

@@ -1,24 +1,49 @@
-"""The embedder and the approved answers of one `Answers`, loaded."""
+"""The embedder and the approved answers of one `Answers`, loaded. Loading blocks."""
 
 from pathlib import Path
 
 from voicecache._answers.book import Book
+from voicecache._answers.calibration import evidence_needed
 from voicecache._answers.embedder import OnnxEmbedder
-from voicecache._answers.options import Answers
-from voicecache._answers.table import read_approved
-from voicecache._context import Context
+from voicecache._answers.options import Answers, Approved
+from voicecache._answers.rewording import has_guards
+from voicecache._answers.table import Table, read_approved, read_labelled
+from voicecache._answers.vectors import VectorFolder
 
 
 class Library:
     def __init__(self, answers: Answers) -> None:
-        tables = [read_approved(Path(each.file)) for each in answers.approved]
+        # Every file first, so that a mistake in one is reported before the slow part.
+        tables = [_tables(each) for each in answers.approved]
         self.embedder = answers.embedder or OnnxEmbedder()
-        self._books = {
-            (each.tenant, each.locale, each.dialogue_state): Book(
-                rows, each.locale, self.embedder, similarity=answers.similarity
-            )
-            for each, rows in zip(answers.approved, tables, strict=True)
-        }
+        self.vectors = VectorFolder(self.embedder, answers.vectors)
+        #: Why less will be served than the operator may expect.
+        self.notes: list[str] = []
+        self._books: dict[tuple[str, str, str], Book] = {}
+        for each, (table, labelled) in zip(answers.approved, tables, strict=True):
+            book = Book(table, each.locale, self.embedder, answers.similarity)
+            self._books[each.tenant, each.locale, each.dialogue_state] = book
+            if not has_guards(each.locale):
+                self.notes.append(
+                    f"{table.path}: there are no guards for {each.locale}, so matching is exact"
+                )
+            elif labelled is not None:
+                book.calibrate(labelled, answers.error_budget, self.vectors)
+                if not book.calibration.served:
+                    self.notes.append(_too_little(labelled.path, answers.error_budget))
 
-    def book(self, context: Context, dialogue_state: str) -> Book | None:
-        return self._books.get((context.tenant, context.locale, dialogue_state))
+    def book(self, tenant: str, locale: str, dialogue_state: str) -> Book | None:
+        return self._books.get((tenant, locale, dialogue_state))
+
+
+def _tables(approved: Approved) -> tuple[Table, Table | None]:
+    table = read_approved(Path(approved.file))
+    return table, read_labelled(Path(approved.calibrate), table) if approved.calibrate else None
+
+
+def _too_little(path: Path, budget: float) -> str:
+    return (
+        f"{path}: not enough evidence for an error budget of {budget * 100:g}%, so only surface "
+        f"rewordings are served. It takes {evidence_needed(budget):,} correctly matched questions "
+        "that are not in the approved file, and more for each mistake"
+    )

@@ -38,7 +38,7 @@ class Approved:
 
     def texts(self) -> list[str]:
         """Each answer in the file once, for rendering its speech ahead of time. This blocks."""
-        answers = (row.answer for row in read_approved(Path(self.file)))
+        answers = (row.answer for row in read_approved(Path(self.file)).rows)
         return list(dict.fromkeys(filter(None, answers)))
 
 

@@ -23,7 +23,12 @@ class Row(NamedTuple):
     answer: str
 
 
-def read_rows(path: Path, *, longest: int = MAX_QUESTION) -> list[Row]:
+class Table(NamedTuple):
+    path: Path
+    rows: list[Row]
+
+
+def _read_rows(path: Path, longest: int) -> list[Row]:
     rows: list[Row] = []
     for line, cells in read_table(path, _COLUMNS):
         row = Row(line, normalise(cells["question"]), normalise(cells["answer"]))
@@ -43,29 +48,29 @@ def read_rows(path: Path, *, longest: int = MAX_QUESTION) -> list[Row]:
     return rows
 
 
-def read_approved(path: Path) -> list[Row]:
+def read_approved(path: Path) -> Table:
     """Each question once. One with two answers is an error."""
     first: dict[str, Row] = {}
-    for row in read_rows(path):
+    for row in _read_rows(path, MAX_QUESTION):
         earlier = first.setdefault(spelling(row.question), row)
         if earlier.answer != row.answer:
             raise InputError(
                 f"{path}, lines {earlier.line} and {row.line}: one question has two answers"
             )
-    return list(first.values())
+    return Table(path, list(first.values()))
 
 
-def read_labelled(path: Path, approved: list[Row]) -> list[Row]:
+def read_labelled(path: Path, approved: Table) -> Table:
     """Questions, each with the approved answer that it should get, or none."""
-    answers = {row.answer for row in approved} | {""}
-    rows = read_rows(path, longest=MAX_TEXT)
+    answers = {row.answer for row in approved.rows} | {""}
+    rows = _read_rows(path, MAX_TEXT)
     # An answer that is not approved is a label like any other: serving something else is wrong.
     if all(row.answer not in answers for row in rows):
         raise InputError(
             f"{path}, line {rows[0].line}: no answer in this file is an approved answer; "
             "label each question with the text of its answer, or leave that empty"
         )
-    return rows
+    return Table(path, rows)
 
 
 def spelling(question: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from voicecache._answers.aliases import Aliases, Pointer
-from voicecache._answers.book import Book
+from voicecache._answers.book import NEVER, Book
 from voicecache._answers.english.wording import read
 from voicecache._answers.library import Library
 from voicecache._answers.options import Answers, Match
@@ -45,6 +45,8 @@ class Tier:
         self._thread = ThreadPoolExecutor(1, "voicecache-answers")
         self._revision = core.keys.digest((RULES, library.embedder.revision, answers.similarity))
         self._warned: set[str] = set()
+        for note in library.notes:
+            self._warn(note)
 
     async def find(self, asked: Asked) -> Substitute | None:
         if self._answers.shadow is None:
@@ -55,9 +57,6 @@ class Tier:
     async def learn(self, asked: Asked, entry: Entry[Reply]) -> None:
         if self._learns(asked) and (wording := read(asked.text)):
             await self._aliases.index(asked, wording.key, self._revision, entry)
-
-    async def withdraw(self, tenant: str, question: str) -> int:
-        return await self._aliases.withdraw(tenant, question)
 
     async def _find(self, asked: Asked) -> Substitute | None:
         loop = asyncio.get_running_loop()
@@ -77,7 +76,8 @@ class Tier:
         return found.substitute if found else None
 
     async def _search(self, asked: Asked) -> tuple[str, _Candidate | None]:
-        book = self._library.book(asked.context, asked.dialogue_state)
+        context = asked.context
+        book = self._library.book(context.tenant, context.locale, asked.dialogue_state)
         learns = self._learns(asked)
         if book is None and not learns:
             return "missing", None
@@ -90,7 +90,7 @@ class Tier:
         found = None
         if book is not None:
             ruling = await self._in_thread(lambda: book.match(asked.text))
-            if ruling.reason == "never":
+            if ruling.reason == NEVER:
                 return "missing", None
             mark = book.mark(ruling.answer) if ruling.answer else ""
             found = await self._follow(asked, Pointer(None, mark, ruling.score, ""), book)
@@ -128,6 +128,8 @@ class Tier:
             entry = await self._aliases.follow(pointer)
             if entry is None or not entry.value.only_proposes(asked.reads):
                 return None
+            if self._core.effective(asked.sharing) is not asked.sharing:
+                return None  # sharing was switched off during the search
             substitute = Substitute(entry.value, Source.SIMILAR, Lookup.MISSING, entry.expires)
         return _Candidate(pointer, substitute)
 

@@ -9,15 +9,16 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from voicecache._caches import withdrawals
 from voicecache._caches.core import Core
 from voicecache._caches.fills import Admission, Job, Reader
 from voicecache._caches.vault import Codec, Entry, Found
 from voicecache._context import Context, checked_context, checked_name, checked_names
-from voicecache._errors import ProviderError, VoiceCacheError
+from voicecache._errors import ProviderError
 from voicecache._events import Events
 from voicecache._keys import encode
 from voicecache._outcomes import Lookup, Sharing, Source
-from voicecache._speech.text import MAX_TEXT, checked_text
+from voicecache._speech.text import MAX_TEXT, checked_text, normalise
 from voicecache.ports import Done, Key, ToolCall
 
 MAX_STEP = 4 * MAX_TEXT
@@ -103,8 +104,6 @@ class SemanticTier(Protocol):
 
     async def learn(self, asked: Asked, entry: Entry[Reply]) -> None:
         """The model's own answer to `asked` has been stored."""
-
-    async def withdraw(self, tenant: str, question: str) -> int: ...
 
 
 class Step:
@@ -193,7 +192,9 @@ class ResponseCache:
             if entry := found.entry:
                 yield Step(entry.value, Source.HIT, found.outcome, entry.expires, core.events)
                 return
-            if self._tier and question and question.dialogue_state and found.fence:
+            # Without a live fence the store is down, or sharing has just been switched off.
+            live = found.fence is not None and not found.fence.void
+            if self._tier and question and question.dialogue_state and live:
                 asked = Asked(
                     context=context,
                     sharing=sharing,
@@ -217,6 +218,8 @@ class ResponseCache:
             reply = _reply(items, done, asked)
             if key and (reply.text.strip() or reply.calls) and reply.only_proposes(readable):
                 entry = core.vault.entry(key, reply, core.settings.response_ttl)
+                # The end of a reply often completes a sentence, which should reach the voice first.
+                await asyncio.sleep(0.002)
                 if await core.vault.put(key, REPLY, entry, fence) and self._tier and asked:
                     await self._tier.learn(asked, entry)
 
@@ -243,9 +246,8 @@ class ResponseCache:
 
         What they pointed to stays. Raises `StoreError` if the store fails.
         """
-        if self._tier is None:
-            raise VoiceCacheError("withdraw needs a cache that was opened with `answers`")
-        return await self._tier.withdraw(checked_name("tenant", tenant), checked_text(question))
+        text = normalise(checked_text(question))
+        return await withdrawals.withdraw(self._core, checked_name("tenant", tenant), text)
 
 
 async def _substitute(

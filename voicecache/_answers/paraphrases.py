@@ -1,0 +1,53 @@
+"""The wider match: the classifier names an answer, and that answer's phrasings must agree."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from voicecache._answers.classifier import Classifier
+from voicecache._answers.embedder import Vectors
+from voicecache._answers.english.contrasts import Terms, terms
+from voicecache._answers.english.wording import Wording
+from voicecache._answers.guards import Phrasings
+
+#: With fewer different phrasings, nothing shows what may vary in a question for that answer.
+MIN_PHRASINGS = 3
+#: The nearest phrasings that a question is compared with word by word.
+COMPARED = 8
+
+
+class Guess(NamedTuple):
+    answer: str
+    score: float
+    #: Why it must not be served whatever its score, or empty.
+    objection: str
+
+
+class Paraphrases:
+    def __init__(
+        self, wordings: Sequence[Wording], answers: Sequence[str], vectors: Vectors
+    ) -> None:
+        self._answers = list(dict.fromkeys(answers))
+        labels = {answer: label for label, answer in enumerate(self._answers)}
+        self._classifier = Classifier(wordings, vectors, [labels[answer] for answer in answers])
+        self._terms = [terms(wording) for wording in wordings]
+        # By key, so that "please" and "um" do not count as variety.
+        distinct: dict[str, dict[str, Terms]] = defaultdict(dict)
+        for wording, answer, each in zip(wordings, answers, self._terms, strict=True):
+            distinct[answer].setdefault(wording.key, each)
+        self._phrasings = {
+            answer: Phrasings(list(questions.values()))
+            for answer, questions in distinct.items()
+            if answer and len(questions) >= MIN_PHRASINGS
+        }
+
+    def guess(self, wording: Wording, vector: Vectors) -> Guess:
+        vote = self._classifier.vote(wording, vector)
+        answer, question = self._answers[vote.label], terms(wording)
+        if answer not in self._phrasings or not question:
+            return Guess(
+                answer, vote.score, "too few phrasings" if answer else "like a never-serve question"
+            )
+        nearest = [self._terms[at] for at in vote.nearest[:COMPARED]]
+        objection = next(self._phrasings[answer].objections(question, nearest), "")
+        return Guess(answer, vote.score, str(objection))
