@@ -6,7 +6,7 @@
 runs a short call with Piper and a scripted model: no key, no server. Run it twice.
 
     pip install 'voicecache[livekit]' livekit-plugins-cartesia livekit-plugins-openai
-    python livekit_agent.py dev
+    python livekit_agent.py start
 
 takes real calls, with the usual LIVEKIT_*, OPENAI_API_KEY and CARTESIA_API_KEY variables, and
 VOICECACHE_STORE. Your server dispatches "parcels" with the metadata {"tenant":..., "account":...}.

@@ -143,3 +143,12 @@ def test_a_second_offline_run_makes_no_request(piper, tmp_path, capsys, monkeypa
     assert (second["tts_requests"], second["llm_requests"]) == (0, 0)
     assert second["audio_seconds"] == pytest.approx(first["audio_seconds"], abs=0.1)
     assert second["audio_seconds"] > 5
+
+
+@pytest.mark.parametrize(
+    "metadata", ["", "[]", '{"account": "7"}', '{"tenant": "", "account": "7"}']
+)
+async def test_the_agent_refuses_a_dispatch_without_a_tenant(metadata):
+    job = SimpleNamespace(job=SimpleNamespace(metadata=metadata))
+    with pytest.raises(InputError, match="tenant"):
+        await runpy.run_path(AGENT)["entrypoint"](job)

@@ -288,3 +288,50 @@ async def test_given_its_options_it_is_cached_unless_it_merely_stopped(rig, quit
     await line.ask("hello")
     await line.ask("hello")
     assert plugin.requests == requests
+
+
+async def test_plugins_are_cached_inside_a_fallback_adapter(rig):
+    line = await rig.line()
+    inner = [line.call.tts(rig.plugin(it), revision="1") for it in ("cartesia", "openai")]
+    async with tts.FallbackAdapter(inner) as either:
+        for _ in range(2):
+            async with either.synthesize(TEXT) as stream:
+                frame = await stream.collect()
+            await rig.cache.flush()
+            assert rig.vendors.heard(frame.data.tobytes(), 24000) == words(TEXT)
+    assert len(rig.vendors.spoken) == 3
+
+
+async def test_cartesia_audio_without_word_times_is_played_but_not_stored(rig, caplog):
+    plugin = rig.plugin()
+    plugin._opts.word_timestamps = False  # as for a language that it does not time
+    line = await rig.line(plugin)
+    assert await line.say(TEXT) == await line.say(TEXT) == words(TEXT)
+    assert (len(rig.vendors.spoken), line.history, line.errors) == (6, [TEXT, TEXT], [])
+    [warning] = [record.getMessage() for record in caplog.records if record.name == "voicecache"]
+    assert "word_timestamps=False" in warning
+
+
+async def test_an_opening_plays_before_its_clause_has_arrived():
+    async with Rig(head_start=True) as rig:
+        line, written, early = await rig.line(), [], []
+
+        async def text(number, patience):
+            written[:] = [f"I can help with order {number} for "]
+            yield written[-1]
+            for more in range(patience):
+                await asyncio.sleep(0.04)
+                if line.ear.seconds:
+                    early.append(number)
+                    break
+                written.append(f"item{more} ")
+                yield written[-1]
+            written.append("today.")
+            yield written[-1]
+
+        # The cache first learns the opening, and how long text takes to arrive.
+        for number, patience in enumerate([1] * 12 + [25]):
+            line.call.switch(line.call.context.replace(subject=f"caller {number}"))
+            assert await line.say(text(number, patience)) == words("".join(written))
+            assert line.history[-1] == "".join(written)
+        assert early[-1:] == [12]

@@ -17,6 +17,7 @@ from voicecache import InputError, Refused
 from voicecache.ports import Done, ToolCall
 from voicecache.runtimes._model import Model, Offer
 from voicecache.runtimes.livekit._floor import Floor
+from voicecache.runtimes.livekit._front import Front
 from voicecache.runtimes.livekit._options import Options, Unreadable, describe, plain
 from voicecache.runtimes.livekit._tools import declaration
 
@@ -25,7 +26,7 @@ _TOKEN_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _OPEN_END = re.compile(r"[\w,;:，、-]\s*\Z")
 
 
-class CachedLLM(llm.LLM[Any]):
+class CachedLLM(Front[llm.LLM[Any]], llm.LLM[Any]):
     def __init__(
         self, floor: Floor, plugin: llm.LLM[Any], model: Model, options: Options | None
     ) -> None:
@@ -38,20 +39,6 @@ class CachedLLM(llm.LLM[Any]):
         self._errors = 0
         plugin.on("metrics_collected", self._relay_metrics)
         plugin.on("error", self._relay_error)
-
-    def __getattr__(self, name: str) -> Any:
-        """`update_options`, and whatever else is the plugin's own."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._plugin, name)
-
-    @property
-    def model(self) -> str:
-        return self._plugin.model
-
-    @property
-    def provider(self) -> str:
-        return self._plugin.provider
 
     def chat(
         self,

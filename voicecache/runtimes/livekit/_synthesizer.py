@@ -102,8 +102,12 @@ class Voice:
                 seconds, ended = seconds + frame.duration, event.is_final
                 yield Audio(frame.data.tobytes(), AudioFormat(frame.sample_rate))
         # Status 499 ends a stream with no error, and with no final frame.
-        if not ended or times.fall_short_of(text, seconds):
+        short = times.fall_short_of(text, seconds)
+        if not ended or (short and self._needs_words):
             raise ProviderError(f"{self._plugin.label} stopped before the end of the text")
+        if short:
+            yield self._padding()
+            raise Unconfirmed("its word times and its audio do not end together with the text")
         if self._needs_words and not times.reach_end_of(text):
             yield self._padding()
             raise Unconfirmed(

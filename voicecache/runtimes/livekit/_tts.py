@@ -11,6 +11,7 @@ from livekit.agents.types import TimedString
 from voicecache import Refused, Sharing, VoiceCacheError
 from voicecache.caches import Piece
 from voicecache.runtimes.livekit._floor import Floor
+from voicecache.runtimes.livekit._front import Front
 from voicecache.runtimes.livekit._options import Options
 from voicecache.runtimes.livekit._synthesizer import OptionsChanged, Unconfirmed, Voice
 
@@ -18,7 +19,7 @@ from voicecache.runtimes.livekit._synthesizer import OptionsChanged, Unconfirmed
 BURST = 10
 
 
-class CachedTTS(tts.TTS[Any]):
+class CachedTTS(Front[tts.TTS[Any]], tts.TTS[Any]):
     def __init__(
         self,
         floor: Floor,
@@ -40,20 +41,6 @@ class CachedTTS(tts.TTS[Any]):
         self._sharing = sharing
         self._options = options
         plugin.on("metrics_collected", self._relay_metrics)
-
-    def __getattr__(self, name: str) -> Any:
-        """`update_options`, and whatever else is the plugin's own."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._plugin, name)
-
-    @property
-    def model(self) -> str:
-        return self._plugin.model
-
-    @property
-    def provider(self) -> str:
-        return self._plugin.provider
 
     def stream(
         self, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
