@@ -60,11 +60,11 @@ class Book:
         return self._marked.get(mark, "")
 
     def calibrate(self, labelled: Table, budget: float, folder: VectorFolder) -> None:
-        """Only what reaches the classifier is evidence for it, and each wording counts once."""
+        """Each wording is evidence once, and a copy of an approved question is none."""
         trials: dict[str, tuple[Wording, set[str]]] = {}
         for row in labelled.rows:
             wording = read(row.question)
-            if wording and not self._twins(wording):
+            if wording and spelling(row.question) not in self._spellings:
                 trials.setdefault(wording.key, (wording, set()))[1].add(row.answer)
         if not trials or not self._wordings:
             return
@@ -74,11 +74,13 @@ class Book:
         vectors = folder.embed(labelled.path, _texts([each[0] for each in trials.values()]))
         outcomes = []
         for (wording, right), vector in zip(trials.values(), vectors, strict=True):
-            guess = paraphrases.guess(wording, vector)
-            if not guess.objection:
+            if twins := self._twins(wording):
+                if answer := self._reworded(wording, twins).answer:
+                    outcomes.append((math.inf, right != {answer}))
+            elif not (guess := paraphrases.guess(wording, vector)).objection:
                 outcomes.append((guess.score, right != {guess.answer}))
         self.calibration = calibrate(outcomes, budget)
-        if self.calibration.threshold < math.inf:
+        if self.calibration.served:
             self._paraphrases = paraphrases
 
     def match(self, question: str, vector: Vectors | None = None) -> Ruling:

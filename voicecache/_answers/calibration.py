@@ -16,12 +16,15 @@ class Calibration:
     #: The labelled questions at or above the threshold, and those among them that were wrong.
     served: int = 0
     wrong: int = 0
-    #: The upper confidence bound on the fraction wrong.
+    #: The upper confidence bound on the fraction wrong. Without a threshold, the lowest at any.
     bound: float = 1.0
 
 
 def calibrate(trials: Sequence[tuple[float, bool]], budget: float) -> Calibration:
-    """Each trial is a score, and whether its answer was wrong. The bound is Clopper-Pearson's."""
+    """Each trial is a score, and whether its answer was wrong. The bound is Clopper-Pearson's.
+
+    An infinite score stands for a question that is served at any threshold.
+    """
     from scipy.special import betaincinv
 
     if not trials:
@@ -30,10 +33,10 @@ def calibrate(trials: Sequence[tuple[float, bool]], budget: float) -> Calibratio
     served, wrong = np.arange(1, len(trials) + 1), np.cumsum(mistakes)
     bounds = betaincinv(wrong + 1, served - wrong, CONFIDENCE)
     # A threshold cannot part equal scores.
-    last_of_score = np.append(scores[1:] < scores[:-1], True)
-    within = np.flatnonzero((bounds <= budget) & last_of_score)
+    possible = np.append(scores[1:] < scores[:-1], True) & np.isfinite(scores)
+    within = np.flatnonzero(possible & (bounds <= budget))
     if not len(within):
-        return Calibration()
+        return Calibration(bound=float(np.nanmin(bounds[possible], initial=1.0)))
     at = within[-1]
     return Calibration(float(scores[at]), int(served[at]), int(wrong[at]), float(bounds[at]))
 

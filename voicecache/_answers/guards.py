@@ -21,6 +21,8 @@ RARE = 2
 OPEN = 5
 #: A word in more than this fraction of the phrasings is what the answer is about.
 CENTRAL = 0.2
+#: With this many phrasings, the score can be trusted with a new word outside a close pair.
+MANY = 50
 #: Two questions are a close pair if at most this many words of each differ.
 CLOSE = 2
 
@@ -58,7 +60,7 @@ class Phrasings:
         self._open_after = {form for form, rare in followers.items() if len(rare) >= OPEN}
         self._free = {Kind.CARRIER, Kind.PREPOSITION}
         self._free |= {kind for kind in (Kind.NUMBER, Kind.DATE) if len(values[kind]) >= VARIED}
-        if len(self._open_after) >= VARIED:
+        if len(self._open_after) >= VARIED or self._size >= MANY:
             self._free.add(Kind.WORD)
         self._required = {
             term.form
@@ -167,7 +169,9 @@ def _edits(phrasing: Terms, question: Terms) -> list[_Edit]:
 
 
 def _distance(edits: list[_Edit]) -> int:
-    return max(sum(len(it.removed) for it in edits), sum(it.end - it.start for it in edits))
+    """A whole phrasing with one run of words added is close, however long the run."""
+    removed, added = sum(len(it.removed) for it in edits), sum(it.end - it.start for it in edits)
+    return min(added, CLOSE) if len(edits) == 1 and not removed else max(removed, added)
 
 
 def _is_argument(term: Term) -> bool:

@@ -1,5 +1,6 @@
 """The embedder and the approved answers of one `Answers`, loaded. Loading blocks."""
 
+import math
 from pathlib import Path
 
 from voicecache._answers.book import Book
@@ -30,7 +31,7 @@ class Library:
             elif labelled is not None:
                 book.calibrate(labelled, answers.error_budget, self.vectors)
                 if not book.calibration.served:
-                    self.notes.append(_too_little(labelled.path, answers.error_budget))
+                    self.notes.append(_too_little(labelled.path, answers.error_budget, book))
 
     def book(self, tenant: str, locale: str, dialogue_state: str) -> Book | None:
         return self._books.get((tenant, locale, dialogue_state))
@@ -41,9 +42,10 @@ def _tables(approved: Approved) -> tuple[Table, Table | None]:
     return table, read_labelled(Path(approved.calibrate), table) if approved.calibrate else None
 
 
-def _too_little(path: Path, budget: float) -> str:
+def _too_little(path: Path, budget: float, book: Book) -> str:
+    least = math.ceil(book.calibration.bound * 1000) / 10
     return (
         f"{path}: not enough evidence for an error budget of {budget * 100:g}%, so only surface "
         f"rewordings are served. It takes {evidence_needed(budget):,} correctly matched questions "
         "that are not in the approved file, and more for each mistake"
-    )
+    ) + (f". This file supports a budget of {least:g}%" if least <= 50 else "")
