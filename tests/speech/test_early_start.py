@@ -92,6 +92,16 @@ async def test_a_model_that_stalls_behind_an_opening_leaves_a_gap_and_no_word_tw
 
 
 @virtual
+async def test_an_opening_that_is_purged_while_it_is_held_back_does_not_play():
+    async with open_cache(head_start=True) as cache:
+        await accustom(cache, voice := FakeSynthesizer(delay=0.1), gap=0.2)
+        speaking = asyncio.create_task(timed(cache, voice, written(NEW, 0.2)))
+        await asyncio.sleep(0.9)
+        await cache.purge("acme")
+        assert (await speaking)[0].source is Source.COMPUTED
+
+
+@virtual
 async def test_a_model_that_fails_behind_an_opening_fails_the_next_piece():
     async def failing():
         async for word in written("Your order is not at all"):

@@ -46,6 +46,7 @@ async def timed(cache, voice, text=NEW, **options):
         ("a b c d e f", [3, 5]),
         ("a b c d e f g h i j k", [3, 5, 8]),
         ("Okay - your order is", [4]),
+        ("At 7 p.m. I", []),
         ("Your order is 🙂", []),
         ("Your <emphasis>order is ready</emphasis> now", []),
         ("Your order is [laughs] late", []),

@@ -18,6 +18,7 @@ def cuts(text, **options):
         "J. R. Smith flies to the U.S. on May 5, 2024.",
         "It leaves at 7:30;|do not be late!",
         'She said "stop."|Then she left.',
+        "It is at 7 p.m.|Is 9a.m. Friday or 8 P.M. EST better?",
         "Really?!|Well...|fine.",
         "Room No. 5 is free.|No.|It is not.",
         "1. Trip type:|one way.",
@@ -53,7 +54,20 @@ def test_text_without_stops_is_cut_by_length(unit, limit):
     assert max(len(clause.text) for clause in segment(unit * 3000)) <= limit
 
 
-FRAGMENTS = [*' \n.,?!:"<>[]。，।', "Dr", "No", "3", "a", "word ", "<b>", "</b>", "<i/>", "x" * 390]
+FRAGMENTS = [
+    *' \n.,?!:"<>[]。，।',
+    "Dr",
+    "p.m.",
+    " Is",
+    "No",
+    "3",
+    "a",
+    "word ",
+    "<b>",
+    "</b>",
+    "<i/>",
+    "x" * 390,
+]
 
 
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=60), st.integers(1, 9), st.booleans())

@@ -5,7 +5,7 @@ import pytest
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import AudioFormat, InputError, Lookup, ProviderError, Sharing, Source
 from voicecache._stores.memory import MemoryStore
-from voicecache.ports import Audio, Done
+from voicecache.ports import Audio, Done, Word
 from voicecache.testing import FakeSynthesizer, heard_words, virtual_clock
 
 NAMES = ["Ann", "Bob", "Cy"]
@@ -140,6 +140,25 @@ async def test_sentences_are_reused_whole_without_word_times(settings):
         await sources(cache, context(), voice, text)
         again = await sources(cache, context(), voice, text)
     assert again == [("Sure, at nine.", Source.HIT), ("Anything else?", Source.HIT)]
+
+
+@virtual
+async def test_a_run_whose_word_times_show_no_boundary_is_reused_whole():
+    class Merging(FakeSynthesizer):
+        async def synthesize(self, request):
+            yield Word(request.text, 0, 0.3)
+            async for item in super().synthesize(request):
+                if not isinstance(item, Word):
+                    yield item
+
+    voice, text = Merging(), "Sure, at nine."
+    async with open_cache() as cache:
+        callers = [context(subject=name) for name in ["Ann", *NAMES, "Di"]]
+        seen = [await sources(cache, caller, voice, text) for caller in callers]
+        assert [run[0][1] is Source.HIT for run in seen] == [False, True, False, False, True]
+        assert await source(cache, context(), "Sure,") is Source.COMPUTED
+        await cache.purge("acme", text=text)
+        assert not await cache.stats()
 
 
 @virtual

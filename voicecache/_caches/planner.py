@@ -130,6 +130,8 @@ class Planner:
         whole = run[0] if len(run) == 1 else None
         if whole is None and not self._synthesizer.word_times:
             whole = await shelf.find(text, clause=False)
+        elif whole is None and shelf.revision in shelf.uncut:
+            whole = await shelf.find_beside(run[0], text)
         if whole is not None and (entry := whole.entry) is not None:
             if self._lookout is not None:
                 self._record(None, 0.0, self._lookout)

@@ -78,10 +78,13 @@ class Order:
                     await self.shelf.core.vault.put(part.key, CLIP, entry, part.fence)
 
     def _cut(self, clip: Clip) -> list[tuple[Place, Clip]]:
-        """Each part with its audio, or nothing if the word times do not show where they meet."""
+        """Each part with its audio, or the whole run if its word times do not show a boundary."""
         request, texts = self.request, [part.text for part in self.parts]
         clips = [clip] if len(texts) == 1 else cut(clip, request.text, texts, request.format)
-        return list(zip(self.parts, clips or (), strict=False))
+        if clips is None:
+            self.shelf.uncut.add(self.shelf.revision)
+            return [(self.shelf.beside(self.parts[0], request.text), clip)]
+        return list(zip(self.parts, clips, strict=True))
 
     async def _watched(self, ready: Callable[[], None]) -> AsyncGenerator[bytes | Mark | Done]:
         words, seconds, needed, waiting = 0, 0.0, math.inf, True

@@ -12,6 +12,8 @@ from voicecache._speech.text import MAX_TEXT, normalise, speakable
 
 #: Text that arrives within this many seconds is as good as whole, and needs no early start.
 _AT_ONCE = 0.02
+#: An opening that has waited longer is looked up again, in case it has been purged.
+_STANDS = 0.25
 
 
 class Script:
@@ -63,12 +65,15 @@ class Lookout:
         self._shelf = shelf
         #: How many of the openings have been looked up.
         self._tried = 0
+        self._looked = began
 
     async def look(self, pending: str, now: float) -> None:
+        if self.found is not None and now - self._looked > _STANDS:
+            self._tried = 0
         if now - self.began < _AT_ONCE or self._tried == len(LENGTHS):
             return
         text = normalise(pending)
         if (count := len(openings(text))) > self._tried:
             place = await self._shelf.find_opening(text)
-            self.found = place.entry if place else None
+            self.found, self._looked = place.entry if place else None, now
             self._tried = count if self.found else len(LENGTHS)

@@ -8,6 +8,7 @@ from voicecache._caches.core import Core
 from voicecache._caches.fills import Admission
 from voicecache._caches.vault import Codec, Entry, Fence, Found
 from voicecache._context import Context
+from voicecache._keys import BLANK
 from voicecache._outcomes import Sharing
 from voicecache._speech.clip import Clip
 from voicecache._speech.opening import openings
@@ -51,6 +52,8 @@ class Shelf:
     core: Core
     audience: Audience
     recent: Recent
+    #: The revisions whose word times have failed to show where two clauses meet.
+    uncut: set[str]
     context: Context
     revision: str
     format: AudioFormat
@@ -93,18 +96,35 @@ class Shelf:
         keys = [self._key(text, Sharing.TENANT, OPENING) for text in texts]
         # One topic for all lengths, so that one read finds them and one purge by text removes them.
         keys = [key._replace(topic=keys[0].topic) for key in keys]
-        if self.gate is not None:
-            await self.gate.admit()
-        reader = self.context if report else None
-        for where in reversed(keys):
-            if found := self.core.peek(reader, where):
-                break
-        else:
-            where, found = await self._fetch(reader, keys[::-1])
+        where, found = await self._first(keys[::-1], report)
         longer = keys.index(where) + 1 if found.entry else 0
         if longer == len(keys) or not self._counts:
             return Place("", found=found)
         return Place(texts[longer], shared=keys[longer], found=found)
+
+    def beside(self, first: Place, text: str) -> Place:
+        """The place of a run that could not be cut. Under the topic of its first clause, it has
+        that clause's fence, and so needs no read before it is stored.
+        """
+        if (own := first.key) is None:
+            return Place(text)
+        scope = Sharing.TENANT if own.owner == BLANK else Sharing.SUBJECT
+        key, shared = (
+            self._key(text, it)._replace(topic=own.topic) for it in (scope, Sharing.TENANT)
+        )
+        return Place(text, key, shared if first.shared else None, first.found)
+
+    async def find_beside(self, first: Place, text: str) -> Place | None:
+        """A run that was stored uncut."""
+        place = self.beside(first, text)
+        if place.key is None:
+            return None
+        keys = [place.key]
+        if place.key.owner != BLANK and self.core.sharing_allowed:
+            keys.insert(0, self._key(text, Sharing.TENANT)._replace(topic=place.key.topic))
+        where, found = await self._first(keys, report=True)
+        shared = place.shared if where is place.key else None
+        return Place(text, place.key, shared, found) if found.entry else None
 
     async def anticipate(self, clause: str, first: str | None) -> None:
         """Look up a clause that only waits for the next token to confirm its end.
@@ -128,6 +148,15 @@ class Shelf:
         """The caller was told this text. If that makes enough subjects, share `entry`."""
         if place.shared is not None and place.fence is not None:
             self.core.background.start(self._share(place.shared, entry, place.fence))
+
+    async def _first(self, keys: list[Key], report: bool) -> tuple[Key, Found[Clip]]:
+        if self.gate is not None:
+            await self.gate.admit()
+        reader = self.context if report else None
+        for key in keys:
+            if found := self.core.peek(reader, key):
+                return key, found
+        return await self._fetch(reader, keys)
 
     async def _fetch(self, reader: Context | None, keys: list[Key]) -> tuple[Key, Found[Clip]]:
         core, missed = self.core, self._missed

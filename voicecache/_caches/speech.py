@@ -119,6 +119,7 @@ class SpeechCache:
         self._core = core
         self._audience = Audience(core)
         self._recent: Recent = {}
+        self._uncut: set[str] = set()
         self._latencies = Latencies()
         self._planner = Planner
         self._now = asyncio.get_running_loop().time
@@ -200,4 +201,6 @@ class SpeechCache:
         revision = checked_name("the synthesizer's revision", synthesizer.revision)
         context, sharing = checked_context(context), checked_sharing(sharing)
         core, audience = self._core, self._audience
-        return Shelf(core, audience, self._recent, context, revision, format, sharing, gate)
+        return Shelf(
+            core, audience, self._recent, self._uncut, context, revision, format, sharing, gate
+        )

@@ -24,6 +24,7 @@ def openings(clause: str) -> list[str]:
             break
         if speakable(token):
             words += 1
-            if words in LENGTHS and speakable(tokens[place + 1]):
+            # After a stop, only the whole of the next word may show whether the clause goes on.
+            if words in LENGTHS and speakable(tokens[place + 1]) and not token.endswith("."):
                 found.append(" ".join(tokens[: place + 1]))
     return found

@@ -1,13 +1,13 @@
 """Cuts streaming text into clauses and sentences.
 
-A cut depends only on the text up to one visible character past it, and waits for that character
+A cut depends only on the text up to one word past it, and waits for that word
 where it matters. So the way that the text was chunked never changes the result.
 """
 
 import re
 from typing import NamedTuple
 
-from voicecache._speech.text import normalise, speakable
+from voicecache._speech.text import fold, normalise, speakable
 
 #: A sentence with no stop is cut at the next space after this many characters,
 SOFT_LIMIT = 400
@@ -24,6 +24,7 @@ ENDS = tuple(_STOPS + _PAUSES + _WIDE_STOPS + _WIDE_PAUSES)
 _CANDIDATE = re.compile(f"[{_STOPS}{_PAUSES}{_WIDE_STOPS}{_WIDE_PAUSES}\n<\\[]")
 _MARKS = re.compile(f"[{_STOPS}{_WIDE_STOPS}]*[{re.escape(_CLOSERS)}]*")
 _VISIBLE = re.compile(r"\S|\n")
+_NEXT_WORD = re.compile(r"[^\S\n]*(\S*)")
 _SPACE = re.compile(r"\s")
 _TITLES = frozenset(
     """mr mrs ms mx dr prof sr sra jr st mt ft rev gen capt sgt lt col hon messrs mme mlle vs
@@ -150,6 +151,8 @@ def _cuts(text: str, at: int, end: int, final: bool) -> bool | None:
     words = text[:at].split()
     word = words[-1].lstrip("(\"'“‘*")
     if mark == "." and text[at + 1] != ".":
+        if word.lower().endswith(("a.m", "p.m")):  # "p.m. Is" ends a sentence, "p.m. Friday" not
+            return _opener_follows(text, end, final)
         if word.lower() in _TITLES or (word != "I" and _INITIALS.fullmatch(word + ".")):
             return False
         if word.isdigit() and len(words) == 1:  # the number of a list item
@@ -166,6 +169,13 @@ def _no_number_follows(text: str, end: int, final: bool) -> bool | None:
     if following is None:
         return True if final else None
     return not following[0].isdigit()
+
+
+def _opener_follows(text: str, end: int, final: bool) -> bool | None:
+    following = _NEXT_WORD.match(text, end)
+    if following is None or (following.end() == len(text) and not final):
+        return None
+    return not following[1] or fold(following[1], "en") != following[1]
 
 
 def segment(text: str, *, clauses: bool = True) -> list[Clause]:

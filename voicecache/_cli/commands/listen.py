@@ -1,0 +1,58 @@
+"""`voicecache listen`: paired WAV files, to judge joined speech by ear."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from voicecache._errors import InputError
+
+
+def listen(
+    file: Annotated[
+        Path | None,
+        typer.Argument(help="Transcripts, as chat JSONL or CSV. Without it, six made-up pairs."),
+    ] = None,
+    out: Annotated[Path, Option(help="Where to write the WAV files.")] = Path("listen-output"),
+    pairs: Annotated[
+        int, Option(min=1, max=1000, help="The most pairs of each kind: clause and head start.")
+    ] = 10,
+    voice: Annotated[str, Option(help="A Piper voice.")] = "en_US-ljspeech-medium",
+    voice_folder: Annotated[
+        Path | None, Option(help="Read the voice from here, not from Hugging Face.")
+    ] = None,
+    agent: Annotated[
+        str | None, Option(help="The speaker who is the agent, if the file has names.")
+    ] = None,
+) -> None:
+    """Write sentences twice, rendered whole and joined by the cache, to compare by ear."""
+    from voicecache._context import Context
+    from voicecache._measure import listening, terminal
+    from voicecache._measure.plan import locale_of
+    from voicecache._transcripts import read_calls
+    from voicecache.providers import Piper
+
+    context = Context(
+        tenant="listen",
+        subject="listener",
+        permissions=(),
+        locale=locale_of(voice),
+        voice=voice,
+        policy_revision="1",
+        source_revision="1",
+    )
+    if file is None:
+        wanted = [*listening.EXAMPLES[:3][:pairs], *listening.EXAMPLES[3:][:pairs]]
+    elif not (wanted := listening.chosen(read_calls(file, agent=agent), context.locale, pairs)):
+        raise InputError(f"{file}: no clause or opening is heard by enough subjects to be reused")
+    out.mkdir(parents=True, exist_ok=True)
+    piper = asyncio.run(Piper.load(voice, folder=voice_folder))
+    with terminal.progress() as progress:
+        listed = listening.write(wanted, piper, context, out, progress("Speaking", None))
+    print(f"Wrote {len(listed)} pairs of WAV files to {out}. pairs.json lists their texts.")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(listen)
