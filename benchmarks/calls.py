@@ -7,6 +7,7 @@ without a pause. Its sink is a playout clock with no socket, so a transport's co
 import argparse
 import asyncio
 import gc
+import math
 import os
 import random
 import resource
@@ -21,6 +22,7 @@ from contestants import FORMAT, Voice, caller, leased_authority
 from voicecache import Agent, Settings, Sharing, TurnResult, VoiceCache
 from voicecache.ports import Audio, Done, Receipts, SpeechRequest, Word
 
+BYTES_PER_SECOND = FORMAT.bytes_per_second
 SENTENCE_SECONDS = 5
 ARRIVAL_SECONDS = 5
 SENTENCES = [f"This is announcement number {number}." for number in range(100)]
@@ -39,34 +41,31 @@ class StreamingVoice(Voice):
 
 
 class Ear:
+    """A playout clock. It does little, because its time is counted against the core too."""
+
     format, writable = FORMAT, True
 
     def __init__(self) -> None:
-        self.underruns = 0
-        #: The least audio that was left to play when a frame came.
-        self.margin = float("inf")
+        #: The least audio that was left to play when a frame came. Below zero is an underrun.
+        self.margin = math.inf
         self.began = self.runs_out = 0.0
         self._frame = 0
-        self._loop = asyncio.get_running_loop()
 
     def attach(self, receipts: Receipts) -> None:
         self._receipts = receipts
 
     def submit(self, frame: int, audio: bytes) -> None:
-        now = self._loop.time()
-        if not self._frame:
+        now = time.monotonic()
+        margin = self.runs_out - now
+        if frame == 1:
             self.began = now
-            self._loop.call_later(0.2, self._acknowledge)
-        elif self._frame > 10:  # the lead has been built up
-            self.margin = min(self.margin, self.runs_out - now)
-        self.underruns += 0 < self.runs_out < now
-        self.runs_out = max(self.runs_out, now) + len(audio) / FORMAT.bytes_per_second
+        elif margin < self.margin and (margin < 0 or frame > 10):  # the first build up the lead
+            self.margin = margin
+        self.runs_out = (self.runs_out if margin > 0 else now) + len(audio) / BYTES_PER_SECOND
         self._frame = frame
 
-    def _acknowledge(self) -> None:
-        waiting = max(0, int((self.runs_out - self._loop.time()) * 50) + 1)
-        self._receipts.played(self._frame - waiting)
-        self._loop.call_later(0.2, self._acknowledge)
+    def acknowledge(self, now: float) -> None:
+        self._receipts.played(self._frame - max(0, math.ceil((self.runs_out - now) * 50)))
 
     def clear(self, clear: int) -> None:
         self._receipts.cleared(clear)
@@ -107,8 +106,14 @@ async def load(url: str, calls: int, sentences: int, missing: float) -> None:
         async with agent.conversation(caller(f"caller-{number}"), ears[-1]) as conversation:
             return await conversation.say(text)
 
+    async def acknowledge() -> None:
+        while True:
+            await asyncio.sleep(0.2)
+            for ear in ears:
+                ear.acknowledge(time.monotonic())
+
     # Just room for the announcements, so that what grows belongs to the calls and not the cache.
-    held = (len(SENTENCES) + 10) * SENTENCE_SECONDS * FORMAT.bytes_per_second
+    held = (len(SENTENCES) + 10) * SENTENCE_SECONDS * BYTES_PER_SECOND
     settings = Settings(memory_bytes=held, provider_concurrency=2 * calls)
     async with VoiceCache(url, settings=settings) as cache:
         await fill(cache)
@@ -116,6 +121,7 @@ async def load(url: str, calls: int, sentences: int, missing: float) -> None:
         gc.collect()
         before = peak = resident_bytes()
         started, spent = time.monotonic(), time.process_time()
+        acknowledging = asyncio.create_task(acknowledge())
         running, busiest = asyncio.gather(*map(call, range(calls))), 0.0
         while not running.done():
             await asyncio.wait([running], timeout=1)
@@ -126,11 +132,12 @@ async def load(url: str, calls: int, sentences: int, missing: float) -> None:
                 used,
             )
             peak = max(peak, resident_bytes())
+        acknowledging.cancel()
     together = min(ear.runs_out for ear in ears) - max(ear.began for ear in ears)
     print(f"turns: {dict(Counter(str(result.outcome) for result in running.result()))}")
     print(f"all {calls:,} speaking at once for: {together:.1f} s")
     print(f"sentences synthesized: {voice.requests:,} of {calls * sentences:,}")
-    print(f"calls with an underrun: {sum(ear.underruns > 0 for ear in ears):,}")
+    print(f"calls with an underrun: {sum(ear.margin < 0 for ear in ears):,}")
     print(f"least audio in hand: {min(ear.margin for ear in ears) * 1000:.0f} ms")
     print(f"use of the core in the busiest second: {busiest:.0%}")
     print(f"memory for each call: {(peak - before) / calls / 1000:.0f} KB")
