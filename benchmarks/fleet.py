@@ -38,6 +38,7 @@ from voicecache.ports import Audio, Done, SpeechRequest, Synthesizer
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer
 
 SECRET = "a synthetic secret, for benchmarks only"
+TURN_SECONDS = 4
 PHONE = AudioFormat(8000, "mulaw")
 
 
@@ -108,8 +109,8 @@ async def hit() -> None:
                 )
 
 
-async def outage(fault: str, calls: int = 200, healthy: float = 3, broken: float = 3) -> None:
-    """Each turn looks up a reply and three clauses. The fault strikes in the middle."""
+async def outage(fault: str, calls: int = 200, healthy: float = 4) -> None:
+    """A turn every four seconds in each call, which looks up a reply and three clauses."""
     loop, opened = asyncio.get_running_loop(), []
     turns: list[tuple[float, TurnResult]] = []
 
@@ -118,9 +119,10 @@ async def outage(fault: str, calls: int = 200, healthy: float = 3, broken: float
             opened.append(loop.time())
 
     async def call(number: int) -> None:
-        await asyncio.sleep(number / calls)
         async with agent.conversation(caller(number), FakeSink(PHONE)) as conversation:
-            while (started := loop.time()) < struck + broken:
+            for due in (struck - healthy + TURN_SECONDS * (number / calls + it) for it in (0, 1)):
+                await asyncio.sleep(due - loop.time())
+                started = loop.time()
                 turns.append((started, await conversation.ask(f"{number}-{len(turns)}")))
 
     with redis_process() as (url, server):
@@ -157,8 +159,8 @@ async def outage(fault: str, calls: int = 200, healthy: float = 3, broken: float
         )
 
 
-async def storm(seconds: float = 3) -> None:
-    """One tenant sends 50 misses a second to a 200 ms voice with 64 slots, and another 1,000."""
+async def storm(rate: int, seconds: float = 4) -> None:
+    """One tenant sends 50 misses a second to a 200 ms voice with 64 slots, and another `rate`."""
 
     async def miss(tenant: str) -> float | None:
         try:
@@ -178,11 +180,11 @@ async def storm(seconds: float = 3) -> None:
     with redis_process() as (url, _):
         async with open_cache(url, provider_concurrency=64) as cache:
             quiet = await offer("quiet", 50)
-            beside, raging = await asyncio.gather(offer("quiet", 50), offer("storm", 1000))
+            beside, raging = await asyncio.gather(offer("quiet", 50), offer("storm", rate))
     before, after = (ms([it for it in waits if it], 95) for waits in (quiet, beside))
     print(
-        f"storm: p95 {before:.0f} ms alone, {after:.0f} ms beside it, ratio {after / before:.2f}; "
-        f"refused {beside.count(None)} of {len(beside)}, "
+        f"storm of {rate}/s: p95 {before:.0f} ms alone, {after:.0f} ms beside it, "
+        f"ratio {after / before:.2f}; refused {beside.count(None)} of {len(beside)}, "
         f"and {raging.count(None)} of the storm's {len(raging)}"
     )
 
@@ -255,7 +257,8 @@ PARTS = {
     "pause": lambda: outage("pause"),
     "kill": lambda: outage("kill"),
     "flush": lambda: outage("flush"),
-    "storm": storm,
+    "storm": lambda: storm(500),
+    "storm-1000": lambda: storm(1000),
     "scale-redis": lambda: scale("redis"),
     "scale-sqlite": lambda: scale("sqlite"),
 }

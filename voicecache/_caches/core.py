@@ -101,14 +101,15 @@ class Core:
 
     async def _read(self, keys: Sequence[Key], codec: Codec[Any]) -> tuple[Key, Found[Any]]:
         for key in keys:
-            if found := await self.vault.revive(key):
+            if self.vault.holds(key) and (found := await self.vault.revive(key)):
                 return key, found
-        results = list(zip(keys, await self.vault.read(keys, [codec] * len(keys)), strict=True))
-        for key, found in results:
+        results = await self.vault.read(keys, [codec] * len(keys))
+        for key, found in zip(keys, results, strict=True):
             # A fill may have committed while the store's answer was on its way.
             if hit := (found if found.entry else self.vault.peek(key)):
                 return key, hit
-        return next((it for it in results if it[1].outcome is not Lookup.MISSING), results[-1])
+        at = next((at for at, it in enumerate(results) if it.outcome is not Lookup.MISSING), -1)
+        return keys[at], results[at]
 
     async def _if_sharing(
         self, key: Key, found: Found[Any], keys: Sequence[Key], codec: Codec[Any], asked: float
@@ -125,7 +126,7 @@ class Core:
         return key, Found(Lookup.MISSING, None, Fence(b"", asked, void=True))
 
     def _report(self, context: Context | None, key: Key, found: Found[Any], seconds: float) -> None:
-        if context is None:
+        if context is None or not self.events.wanted:
             return
         self.events.emit(
             "lookup",

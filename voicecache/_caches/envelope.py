@@ -31,7 +31,7 @@ class Envelope:
         plain = _TIMES.pack(created, expires) + body
         return _HEAD + nonce + self._cipher.encrypt(nonce, plain, _bound_to(key))
 
-    def open(self, key: Key, sealed: bytes) -> tuple[bytes, float, float] | Lookup:
+    def open(self, key: Key, sealed: bytes) -> tuple[memoryview, float, float] | Lookup:
         """The body with its times, or why there is none."""
         if len(sealed) < _BODY_START or not sealed.startswith(_MAGIC):
             return Lookup.CORRUPT
@@ -45,7 +45,7 @@ class Envelope:
         except InvalidTag:
             return Lookup.CORRUPT
         created, expires = _TIMES.unpack_from(plain)
-        return plain[_TIMES.size :], created, expires
+        return memoryview(plain)[_TIMES.size :], created, expires
 
 
 def _bound_to(key: Key) -> bytes:

@@ -15,7 +15,7 @@ from voicecache._speech.opening import openings
 from voicecache._speech.text import fold
 from voicecache.ports import AudioFormat, Key
 
-CLIP = Codec(Clip.to_bytes, Clip.from_bytes)
+CLIP = Codec(Clip.to_bytes, Clip.from_bytes, decode_view=Clip.from_bytes)
 OPENING = "opening"
 
 #: The keys of clauses that were lately hits, by text and then by all else that is in a key.

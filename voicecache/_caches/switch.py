@@ -48,7 +48,8 @@ class SharingSwitch:
     async def confirm(self, asked: float) -> bool | None:
         """Its position at most `purge_bound` before the time `asked`, or None if unknown."""
         if not self._alone and asked - self._seen >= self._vault.bound:
-            await self._reading.run(None, self._read)
+            if not self._vault.store.is_open(self._key):
+                await self._reading.run(None, self._read)
             if asked - self._seen >= self._vault.bound:
                 return None
         return self._on
@@ -65,7 +66,7 @@ class SharingSwitch:
         if self._alone:
             return True
         age = self._monotonic() - self._seen
-        if age >= self._vault.bound / 2:
+        if age >= self._vault.bound / 2 and not self._vault.store.is_open(self._key):
             self._reading.start(None, self._read)
         return age < self._vault.bound
 

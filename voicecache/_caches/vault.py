@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from voicecache._caches.background import Background
 from voicecache._caches.envelope import Envelope
@@ -41,6 +41,8 @@ class Codec(Generic[V]):
     decode: Callable[[bytes], V]
     #: Copies may be held in memory. Wrong for a value that is overwritten under the same key.
     keep: bool = True
+    #: Decodes a large value from a view, which saves copying it.
+    decode_view: Callable[[memoryview], V] | None = None
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -66,8 +68,7 @@ class Fence:
     void: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Found(Generic[V]):
+class Found(NamedTuple, Generic[V]):
     """What a key held. Without a fence, nothing may be stored in its place."""
 
     outcome: Lookup
@@ -142,6 +143,9 @@ class Vault:
             self.store.send(key, partial(self._confirm, key, fence), fence)
         return copy.found
 
+    def holds(self, key: Key) -> bool:
+        return self._held(key) is not None
+
     async def revive(self, key: Key) -> Found[Any] | None:
         """A copy in memory, whose fence may need confirming. That is cheaper than reading it."""
         copy = self._held(key)
@@ -160,7 +164,8 @@ class Vault:
         tenant = keys[0].tenant
         purges = self._purges.get(tenant)
         get = partial(self._get, keys, codecs, purges)
-        found = await self.store.ask(keys[0], get, None if alone else tuple(keys))
+        flight = self.store.send(keys[0], get, None if alone else tuple(keys))
+        found = await flight.wait() if flight else None
         return found if found and purges == self._purges.get(tenant) else [UNAVAILABLE] * len(keys)
 
     async def read_alone(
@@ -223,7 +228,7 @@ class Vault:
         if purges != self._purges.get(keys[0].tenant):
             return [UNAVAILABLE] * len(keys)
         fence = self._fence(keys[0], token, sent)
-        return [self._open(*each, fence) for each in zip(keys, codecs, values, strict=True)]
+        return [self._open(key, codecs[at], values[at], fence) for at, key in enumerate(keys)]
 
     async def _confirm(self, key: Key, fence: Fence) -> bool:
         sent = self._monotonic()
@@ -237,6 +242,7 @@ class Vault:
         fence = self._fences.get((key.tenant, token))
         if fence is None or fence.void:
             fence = self._fences[key.tenant, token] = Fence(token, sent)
+        self._latest = fence  # the next read is likely to need it again
         fence.confirmed = max(fence.confirmed, sent)
         return fence
 
@@ -246,9 +252,10 @@ class Vault:
             return Found(opened, None, fence)
         body, created, expires = opened
         try:
-            entry = Entry(codec.decode(body), created, expires)
+            value = codec.decode_view(body) if codec.decode_view else codec.decode(bytes(body))
         except Exception:
             return Found(Lookup.CORRUPT, None, fence)
+        entry = Entry(value, created, expires)
         until = entry.usable_until
         if self.clock() >= until:
             return Found(Lookup.EXPIRED, None, fence)

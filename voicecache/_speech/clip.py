@@ -41,12 +41,12 @@ class Clip:
         return b"".join((_COUNT.pack(len(self.marks)), *marks, self.audio))
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Clip":
+    def from_bytes(cls, data: bytes | memoryview) -> "Clip":
         audio = _COUNT.size + _COUNT.unpack_from(data)[0] * _MARK.size
         if audio >= len(data):
             raise ValueError("a clip holds audio")
         marks = map(Mark._make, _MARK.iter_unpack(data[_COUNT.size : audio]))
-        return cls(data[audio:], tuple(marks))
+        return cls(bytes(data[audio:]), tuple(marks))
 
 
 class Aligner:

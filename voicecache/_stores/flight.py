@@ -29,6 +29,11 @@ class Progress:
 class Flight(Generic[T]):
     """Any number of callers can wait for it, and none of them can cancel it."""
 
+    error: BaseException | None = None
+    late = False
+    _over = False
+    _result: T | None = None
+
     def __init__(
         self,
         read: Callable[[], Awaitable[T]],
@@ -39,18 +44,15 @@ class Flight(Generic[T]):
     ) -> None:
         self._loop = loop = asyncio.get_running_loop()
         self.started = loop.time()
-        self.error: BaseException | None = None
-        self.late = False
         progress.sent += 1
         self._number = progress.sent
         self._progress = progress
         self._timeout = timeout
         self._ended = ended
-        self._over = False
-        self._result: T | None = None
         self._waiters: list[asyncio.Future[T | None]] = []
         self._task = spawn(self._run(read))
-        self._timer = loop.call_later(timeout / TICKS, self._tick, self.started, 0.0)
+        # Set once the read has been sent, while there is nothing else to do.
+        self._timer: asyncio.Handle = loop.call_soon(self._tick, self.started, 0.0)
 
     def wait(self) -> asyncio.Future[T | None]:
         """The answer, or None at a failure or at the deadline."""

@@ -87,6 +87,10 @@ class GuardedStore:
                 self._flights[identity] = flight
         return flight
 
+    def is_open(self, key: Key) -> bool:
+        """Whether the node that holds `key` is being left alone."""
+        return self._breaker(key).open
+
     async def ask(
         self, key: Key, read: Callable[[], Awaitable[T]], identity: Hashable | None = None
     ) -> T | None:
@@ -100,7 +104,7 @@ class GuardedStore:
     async def put(self, key: Key, value: bytes, ttl: float, fence: bytes | None) -> bool | None:
         # A marker is always tried: other processes may be reaching the store, and rely on it.
         if fence is not None and (
-            self._breaker(key).open
+            self.is_open(key)
             or self._pending_writes >= MAX_PENDING_WRITES
             or self._pending_bytes >= MAX_PENDING_BYTES
         ):

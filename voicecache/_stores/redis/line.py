@@ -13,12 +13,19 @@ from typing import Any
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ConnectionError, ReadOnlyError, ResponseError
 
-Command = tuple[str | bytes | int, ...]
+#: Its words, or what `packed_words` made of them.
+Command = tuple[str | bytes | int, ...] | bytes
 _Call = tuple[Command, asyncio.Future[Any]]
 
 LANES = 2
 MAX_BATCH = 256
 BATCH_TIMEOUT = 5.0
+
+
+def packed_words(words: Sequence[str]) -> bytes:
+    """A command of ASCII words, in a fraction of the time of the client's general packer."""
+    parts = [f"${len(word)}\r\n{word}\r\n" for word in words]
+    return f"*{len(words)}\r\n{''.join(parts)}".encode("ascii")
 
 
 class Line:
@@ -82,7 +89,18 @@ class Line:
         connection = await self._acquire()
         reusable = demoted = False
         try:
-            await connection.send_packed_command(connection.pack_commands([it[0] for it in calls]))
+            try:
+                stale = connection.is_connected and await connection.can_read()
+            except ConnectionError:  # the server hung up while it was idle
+                stale = True
+            if stale:
+                await connection.disconnect(nowait=True)
+            chunks: list[bytes] = []
+            for command, _ in calls:
+                chunks += (
+                    [command] if isinstance(command, bytes) else connection.pack_command(*command)
+                )
+            await connection.send_packed_command(chunks)
             for _, reply in calls:
                 try:
                     result = await connection.read_response(disable_decoding=True)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -37,14 +37,20 @@ class Server:
     def __init__(self, client: Redis, owned: bool) -> None:
         self._client = client
         self._owned = owned
-        pool = client.connection_pool
-        self._lines = [Line(pool.get_connection, pool.release) for _ in ("read", "write")]
+        self._pool = pool = client.connection_pool
+        # Borrowing from the pool takes a tenth of a hit, so our own reads keep their connections.
+        # A user's pool may renew credentials or follow a Sentinel as it lends.
+        self._idle: list[AbstractConnection] = []
+        self._lines = [
+            Line(self._take, self._keep) if owned else Line(pool.get_connection, pool.release),
+            Line(pool.get_connection, pool.release),
+        ]
 
     def node(self, tag: str) -> str:
         return ""
 
-    async def call(self, tag: str, command: Command, *, write: bool = False) -> Any:
-        return await self._lines[write].call(command)
+    def call(self, tag: str, command: Command, *, write: bool = False) -> Awaitable[Any]:
+        return self._lines[write].call(command)
 
     async def primaries(self) -> Sequence[Line]:
         return [self._lines[True]]
@@ -54,6 +60,12 @@ class Server:
             await line.aclose()
         if self._owned:
             await self._client.aclose()
+
+    async def _take(self) -> AbstractConnection:
+        return self._idle.pop() if self._idle else await self._pool.get_connection()
+
+    async def _keep(self, connection: AbstractConnection) -> None:
+        self._idle.append(connection)
 
 
 class Cluster:
@@ -79,10 +91,9 @@ class Cluster:
         try:
             return await self._line(node, write).call(command)
         except (AskError, TryAgainError):  # MovedError is an AskError
+            words = command.split(b"\r\n")[2::2] if isinstance(command, bytes) else command
             # The command did not run. Given a node, the client follows redirects and never retries.
-            return await self._client.execute_command(
-                *command, target_nodes=node, NEVER_DECODE=True
-            )
+            return await self._client.execute_command(*words, target_nodes=node, NEVER_DECODE=True)
         except BaseException as error:
             if isinstance(error, ClusterDownError) or not isinstance(error, ResponseError):
                 self._refresh_soon()

@@ -26,7 +26,7 @@ from redis.exceptions import (
 from voicecache._errors import StoreError
 from voicecache._events import logger
 from voicecache._stores.redis import scripts
-from voicecache._stores.redis.line import LANES, Command, Line
+from voicecache._stores.redis.line import LANES, Command, Line, packed_words
 from voicecache._stores.redis.servers import Cluster, Server
 from voicecache._stores.selection import Selection
 from voicecache.ports import Key, Selector, Usage
@@ -68,13 +68,13 @@ class RedisStore:
 
     def node(self, key: Key) -> str:
         """Names the server that holds a key, because the nodes of a cluster fail one by one."""
-        return self._servers.node(self._tag(key))
+        return self._servers.node(self._tag(key)) if self._servers.shards > 1 else ""
 
     async def get(self, keys: Sequence[Key]) -> tuple[Sequence[bytes | None], bytes]:
         tag = self._tag(keys[0])
         names = [_fence_name(tag), *[_name(tag, key) for key in keys]]
         try:
-            fence, *values = await self._servers.call(tag, ("MGET", *names))
+            fence, *values = await self._servers.call(tag, packed_words(["MGET", *names]))
             if fence is None:
                 fence, *values = await self._servers.call(tag, _read(names, "read"))
         except _FAILURES as error:
@@ -204,7 +204,8 @@ class RedisStore:
 
     def _tag(self, key: Key) -> str:
         # By topic, since keys that are read together must share a slot and a fence.
-        return f"{key.tenant}.{zlib.crc32(key.topic.encode()) % self._servers.shards}"
+        shards = self._servers.shards
+        return f"{key.tenant}.{zlib.crc32(key.topic.encode()) % shards if shards > 1 else 0}"
 
     def _tags(self, tenant: str) -> list[str]:
         return [f"{tenant}.{shard}" for shard in range(self._servers.shards)]
