@@ -7,7 +7,7 @@ import redis.asyncio
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from tests.redis_servers import RedisCluster, RedisServer, wait_for
+from tests.redis_servers import RedisCluster, RedisServer, free_port, wait_for
 from tests.stores.support import bare_store, eventually, key, real_cache, source, step
 from tests.support import FORMAT, context
 from voicecache import Agent, AllowAll, StoreError
@@ -188,3 +188,27 @@ async def test_a_burst_of_distinct_lookups_needs_few_connections(redis_server):
             await crowd(cache, tts, texts)
             assert redis_server.client.info("clients")["connected_clients"] <= 5
         assert len(tts.requests) == 600
+
+
+async def test_connections_that_the_server_closed_while_idle_cost_no_hit(
+    redis_url, session_redis, cluster_url, session_cluster
+):
+    for url, servers in [(redis_url, [session_redis]), (cluster_url, session_cluster.nodes)]:
+        async with real_cache(url, memory_bytes=0) as cache:
+            await step(cache)
+            for server in servers:
+                server.client.client_kill_filter(_type="normal", skipme=True)
+            await asyncio.sleep(0.01)
+            assert (await step(cache))[0] == "hit"
+
+
+async def test_a_process_starts_while_the_cluster_is_unreachable(session_cluster, cluster_url):
+    seed = session_cluster.nodes[0]
+    seed.client.config_set("port", free_port())  # the fixture's own connection stays up
+    try:
+        cache = await real_cache(cluster_url, memory_bytes=0).__aenter__()
+        assert await source(cache) == "computed"
+    finally:
+        seed.client.config_set("port", seed.port)
+    await recovered(cache, phrases=10)
+    await cache.__aexit__()

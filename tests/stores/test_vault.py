@@ -369,3 +369,28 @@ async def test_the_switch_works_on_a_memory_store():
         assert await source(cache, subject="b") == "computed"
         await cache.set_sharing(True)
         assert await source(cache, subject="c") == "hit"
+
+
+@pytest.mark.parametrize("silent", ["0", "0123456789abcdef"])
+@virtual
+async def test_silent_nodes_cost_one_deadline_in_all_and_leave_the_others_in_use(silent):
+    class Nodes(RemoteStore):
+        down = ""
+
+        async def get(self, keys):
+            if keys[0].topic[0] in self.down:
+                await asyncio.Event().wait()
+            return await super().get(keys)
+
+    store = Nodes(0)
+    async with open_cache(store, memory_bytes=0) as cache:
+        cache._core.vault.store._node = lambda key: key.topic[0]
+        for number in range(100):
+            await step(cache, request=[number])
+        store.down, started = silent, virtual_clock()
+        for _ in range(3):
+            found = [(await step(cache, request=[number]))[0] for number in range(100)]
+        assert virtual_clock() - started == pytest.approx(0.04, abs=0.001)
+        assert found.count("hit") == sum(
+            it.topic[0] not in silent for it, _ in store._entries.items()
+        )

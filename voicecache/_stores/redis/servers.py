@@ -91,7 +91,7 @@ class Cluster:
         try:
             return await self._line(node, write).call(command)
         except (AskError, TryAgainError):  # MovedError is an AskError
-            words = command.split(b"\r\n")[2::2] if isinstance(command, bytes) else command
+            words = command.decode().split("\r\n")[2::2] if isinstance(command, bytes) else command
             # The command did not run. Given a node, the client follows redirects and never retries.
             return await self._client.execute_command(*words, target_nodes=node, NEVER_DECODE=True)
         except BaseException as error:
