@@ -11,7 +11,7 @@ from difflib import SequenceMatcher
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from voicecache._answers.english.contrasts import ROLES, Kind, Term, Terms, opposites
+from voicecache._answers.english.contrasts import BOUNDS, ROLES, Kind, Term, Terms, opposites
 
 #: How many different numbers, dates or open places show that an answer does not depend on them.
 VARIED = 3
@@ -126,6 +126,8 @@ class Phrasings:
             yield Kind.NEGATION
         if "did" in _forms(removed) and Kind.TENSE in come:
             yield Kind.TENSE
+        if not added:
+            yield from (kind for kind in (Kind.NUMBER, Kind.DATE) if kind in gone - self._free)
         opens_alike = ("", question[0].form) in self._pairs
         if Kind.QUESTION_WORD in gone and not added and not opens_alike:
             yield Kind.QUESTION_WORD
@@ -139,7 +141,7 @@ class Phrasings:
                 if not self._counts[term.form] and not self._replaces(removed, padded[edit.start]):
                     yield Kind.WORD
             elif not leads and _redirects(term, gone):
-                yield term.kind
+                yield Kind.PRONOUN if term.form == "it" else term.kind
 
     def _replaces(self, removed: Terms, before: Term) -> bool:
         """Whether a new word takes the place of an incidental one, where such words vary."""
@@ -154,8 +156,10 @@ class Phrasings:
 
 
 def _redirects(term: Term, replaced: set[Kind]) -> bool:
-    if term.kind is Kind.PRONOUN:
+    if term.kind is Kind.PRONOUN or term.form == "it":
         return Kind.PRONOUN in replaced
+    if term.kind is Kind.PREPOSITION:
+        return Kind.PREPOSITION in replaced and term.form in BOUNDS
     return term.kind in (Kind.QUESTION_WORD, Kind.CLAUSE) or term.form in ("did", "will")
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from voicecache._answers.classifier import Classifier
 from voicecache._answers.embedder import Vectors
-from voicecache._answers.english.contrasts import Terms, terms
+from voicecache._answers.english.contrasts import Kind, Terms, swaps_actor, terms
 from voicecache._answers.english.wording import Wording
 from voicecache._answers.guards import Phrasings
 
@@ -30,6 +30,7 @@ class Paraphrases:
         self._answers = list(dict.fromkeys(answers))
         labels = {answer: label for label, answer in enumerate(self._answers)}
         self._classifier = Classifier(wordings, vectors, [labels[answer] for answer in answers])
+        self._wordings = wordings
         self._terms = [terms(wording) for wording in wordings]
         # By key, so that "please" and "um" do not count as variety.
         distinct: dict[str, dict[str, Terms]] = defaultdict(dict)
@@ -49,5 +50,7 @@ class Paraphrases:
                 answer, vote.score, "too few phrasings" if answer else "like a never-serve question"
             )
         nearest = [self._terms[at] for at in vote.nearest[:COMPARED]]
+        if swaps_actor(wording, self._wordings[vote.nearest[0]]):
+            return Guess(answer, vote.score, str(Kind.PRONOUN))
         objection = next(self._phrasings[answer].objections(question, nearest), "")
         return Guess(answer, vote.score, str(objection))

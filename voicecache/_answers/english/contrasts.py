@@ -79,7 +79,11 @@ _CARRIERS = """
 _CARRIER_STEMS = frozenset(map(stem, _CARRIERS.split()))
 _QUANTITIES = frozenset(["half", "twice", "double", "triple", "dozen", "minus", "-", "quarter"])
 _DATES = (lex.DAYS | lex.PERIODS) - {"now", "may"}
-_TENSES = dict.fromkeys(["was", "were", "did", "had"], "did") | {"will": "will"}
+_TENSES = dict.fromkeys(["was", "were", "did", "had", "could"], "did") | {"will": "will"}
+#: Terms in "what is a deductible" or "what is a routing number".
+_LONGEST_DEFINITION = 4
+#: Prepositions that set a limit or a direction, where most others are a matter of idiom.
+BOUNDS = frozenset(["by", "till", "within", "from", "over", "under", "above", "below", "past"])
 #: Words that give the next one a role, which another of them would change.
 ROLES = {"from": "from", "to": "to", "into": "to", "than": "than", "instead": "instead"}
 
@@ -97,7 +101,16 @@ def opposites(word: str) -> set[str]:
 
 def terms(wording: Wording) -> Terms:
     words = (word for word in wording.text.split() if word not in lex.ARTICLES)
-    return tuple(map(_term, words))
+    found = tuple(map(_term, words))
+    if wording.article == "a" and len(found) <= _LONGEST_DEFINITION:
+        return (Term(Kind.QUESTION_WORD, "meaning"), *found[1:])
+    return found
+
+
+def swaps_actor(one: Wording, other: Wording) -> bool:
+    """Whether one is "can I ..." and the other "can you ...", which reading has taken off."""
+    own, request = sorted((one, other), key=lambda wording: wording.request)
+    return request.request and terms(own) == (_term("can"), _term("i"), *terms(request))
 
 
 @lru_cache(maxsize=65_536)

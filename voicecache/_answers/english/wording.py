@@ -28,6 +28,8 @@ _GREETING = (
     "|good (?:morning|afternoon|evening|day)|excuse me|pardon me|by the way|let me (?:see|think)"
     "|(?:i am )?sorry(?: to (?:bother|trouble) you)?(?: but)?|please|kindly|basically|actually"
     "|(?:i have |just )?(?:a |1 )?(?:quick |more )?question(?: for you)?(?! \\d)|anyways?"
+    f"|how are you(?: doing)?(?: today)?(?= (?:{_WH}|{_AUX}|i) )"
+    f"|(?:morning|evening)(?= (?:{_WH}|is there) )"
 )
 _DISCOURSE = "so|well|ok|oh|and|like|right|alright|all right|i mean|you know|just|look|listen"
 _OPENER = re.compile(
@@ -59,7 +61,8 @@ _TELL = (
 )
 _INQUIRY = re.compile(
     f"(?:{_TELL}|(?:do|would) you (?:happen to )?know|(?:do you have )?any idea|i wonder(?:ed)?"
-    "|(?:i (?:was|am) )?(?:wondering|curious)|(?:can|could|may) i ask(?: you)?) "
+    "|(?:i (?:was|am) )?(?:wondering|curious)|(?:can|could|may) i ask(?: you)?"
+    "|(?:check|see|find out|confirm)(?= (?:if|whether) )) "
     f"(?:(?:if|whether) |(?=(?:{_WH}|{_AUX}) ))"
 )
 _NOUN_INQUIRY = re.compile(f"(?:{_TELL}) (?=(?:the|my|your) )")
@@ -87,12 +90,12 @@ class Wording:
     text: str
     #: What is left to compare, in order. A question's auxiliary is not among them.
     words: tuple[str, ...]
-    asks: bool
-    auxiliary: str
     #: The "do", "does" or "did" that only makes a question.
     support: str
     #: It was asked inside another sentence, so its verb carries the tense itself.
     indirect: bool
+    #: It opened with "can you", which is gone from `text`.
+    request: bool
     #: "What is a deductible" asks for a meaning, and "what is the deductible" for an amount.
     article: str
 
@@ -114,7 +117,9 @@ def read(text: str) -> Wording | None:
     """None where nothing is left to compare, as in "um, hello", or the text is too long."""
     if len(text) > MAX_QUESTION:
         return None
-    sentence, indirect = _without_courtesies("".join(f"{word} " for word in plain_words(text)))
+    sentence, indirect, request = _without_courtesies(
+        "".join(f"{word} " for word in plain_words(text))
+    )
     words = sentence.split()
     if not words:
         return None
@@ -128,18 +133,20 @@ def read(text: str) -> Wording | None:
     if not words:
         return None
     key = " ".join(["?" if asks else ".", auxiliary, *map(lex.stem, words)])
-    return Wording(key, sentence.strip(), tuple(words), asks, auxiliary, support, indirect, article)
+    return Wording(key, sentence.strip(), tuple(words), support, indirect, request, article)
 
 
-def _without_courtesies(sentence: str) -> tuple[str, bool]:
+def _without_courtesies(sentence: str) -> tuple[str, bool, bool]:
     """Also puts phrases of time and place last, in a fixed order."""
     sentence = _ASIDE.sub("", _SOFT_REQUEST.sub("", sentence))
     while closer := _CLOSER.search(sentence):
         sentence = sentence[: closer.start()]
-    indirect, fronted = False, []
+    indirect, request, fronted = False, False, []
     while True:
-        if found := _OPENER.match(sentence) or _REQUEST.match(sentence):
+        if found := _OPENER.match(sentence):
             pass
+        elif found := _REQUEST.match(sentence):
+            request = True
         elif not indirect and (found := _INQUIRY.match(sentence)):
             indirect = True
         elif found := _FRONTED.match(sentence):
@@ -149,7 +156,8 @@ def _without_courtesies(sentence: str) -> tuple[str, bool]:
         sentence = sentence[found.end() :]
     if noun := _NOUN_INQUIRY.match(sentence):
         sentence = "what is " + sentence[noun.end() :]
-    return _in_order(_PERMISSION.sub("can ", sentence) + "".join(fronted)), indirect
+    sentence = _in_order(_PERMISSION.sub("can ", sentence) + "".join(fronted))
+    return sentence, indirect, request and not indirect and not noun
 
 
 def _in_order(sentence: str) -> str:
