@@ -90,7 +90,7 @@ async def fill(cache: VoiceCache) -> None:
     await cache.flush()
 
 
-async def load(url: str, calls: int, sentences: int, missing: float) -> None:
+async def load(url: str, calls: int, sentences: int, missing: float, freeze: bool) -> None:
     chance, voice = random.Random(1), StreamingVoice(SENTENCES, SENTENCE_SECONDS)
     ears: list[Ear] = []
 
@@ -119,6 +119,8 @@ async def load(url: str, calls: int, sentences: int, missing: float) -> None:
         await fill(cache)
         agent = Agent(cache, synthesizer=voice, authority=leased_authority())
         gc.collect()
+        if freeze:  # or a full collection walks all that was imported, and stalls every call
+            gc.freeze()
         before = peak = resident_bytes()
         started, spent = time.monotonic(), time.process_time()
         acknowledging = asyncio.create_task(acknowledge())
@@ -148,11 +150,14 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=1000)
     parser.add_argument("--sentences", type=int, default=3, help="in each call")
     parser.add_argument("--missing", type=float, default=0, help="the share not in the cache")
+    parser.add_argument("--no-freeze", action="store_true", help="do not call gc.freeze()")
     options = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{folder}/calls.db"
-        asyncio.run(load(url, options.calls, options.sentences, options.missing))
+        asyncio.run(
+            load(url, options.calls, options.sentences, options.missing, not options.no_freeze)
+        )
 
 
 if __name__ == "__main__":
