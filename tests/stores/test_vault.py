@@ -382,15 +382,15 @@ async def test_silent_nodes_cost_one_deadline_in_all_and_leave_the_others_in_use
                 await asyncio.Event().wait()
             return await super().get(keys)
 
-    store = Nodes(0)
-    async with open_cache(store, memory_bytes=0) as cache:
+    store, events = Nodes(0), []
+    async with open_cache(store, on_event=events.append, memory_bytes=0) as cache:
         cache._core.vault.store._node = lambda key: key.topic[0]
         for number in range(100):
             await step(cache, request=[number])
-        store.down, started = silent, virtual_clock()
+        store.down = silent
         for _ in range(3):
             found = [(await step(cache, request=[number]))[0] for number in range(100)]
-        assert virtual_clock() - started == pytest.approx(0.04, abs=0.001)
+        assert sum(it.seconds for it in events if it.name == "lookup") == pytest.approx(0.04)
         assert found.count("hit") == sum(
             it.topic[0] not in silent for it, _ in store._entries.items()
         )
