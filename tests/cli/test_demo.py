@@ -74,7 +74,7 @@ def test_a_missing_extra_is_named(tmp_path):
 
 
 def test_a_folder_without_the_voice_is_named(tmp_path):
-    done = voicecache("demo", "--out", tmp_path, "--voices", tmp_path)
+    done = voicecache("demo", "--out", tmp_path, "--voice-folder", tmp_path)
     assert refused(done, "medium.onnx: No such file"), done.stderr
 
 

@@ -20,7 +20,7 @@ def demo(
         ),
     ] = None,
     chat_model: Annotated[str, typer.Option(help="The model's name at that URL.")] = "default",
-    voices: Annotated[
+    voice_folder: Annotated[
         Path | None, typer.Option(help="A folder that holds the Piper voice, to skip the download.")
     ] = None,
 ) -> None:
@@ -33,7 +33,7 @@ def demo(
         OpenAIChat(chat_url, model=chat_model, revision="demo", api_key=key) if chat_url else None
     )
     out.mkdir(parents=True, exist_ok=True)
-    report(asyncio.run(run(voices, chat)), out, scripted=chat is None)
+    report(asyncio.run(run(voice_folder, chat)), out, scripted=chat is None)
 
 
 def register(app: typer.Typer) -> None:
