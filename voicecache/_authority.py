@@ -56,7 +56,7 @@ class LeasedAuthority:
         self._timeout = timeout
         self._leases: dict[_Claim, _Lease] = {}
         self._sweep_at = 64
-        self._asking: dict[_Claim, asyncio.Task[None]] = {}
+        self._asking: dict[_Claim, asyncio.Task[bool]] = {}
         self._renewals: dict[Context, asyncio.TimerHandle] = {}
         self._watchers: dict[Context, list[Callable[[], None]]] = {}
         # Kept apart from the leases, so that no answer, however late, can overwrite one.
@@ -97,7 +97,8 @@ class LeasedAuthority:
         return lease.verdict
 
     async def refresh(self, context: Context, action: str) -> None:
-        await asyncio.shield(self._start((context, action)))
+        while not await asyncio.shield(self._start((context, action))):
+            pass  # a `restore` made that answer out of date
 
     def watch(self, context: Context, changed: Callable[[], None]) -> Callable[[], None]:
         watchers = self._watchers.setdefault(context, [])
@@ -129,7 +130,7 @@ class LeasedAuthority:
         if not self._is_revoked(context):
             self._start((context, "speak"))
 
-    def _start(self, claim: _Claim) -> asyncio.Task[None]:
+    def _start(self, claim: _Claim) -> asyncio.Task[bool]:
         task = self._asking.get(claim)
         if task is None:
             # Several calls may wait for this answer, so it runs in none of their contexts.
@@ -137,7 +138,8 @@ class LeasedAuthority:
             self._asking[claim] = task
         return task
 
-    async def _obtain(self, claim: _Claim) -> None:
+    async def _obtain(self, claim: _Claim) -> bool:
+        """Ask, and say whether the answer was still wanted."""
         asked = asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(self._timeout):
@@ -154,6 +156,7 @@ class LeasedAuthority:
             self._sweep(asked)
             if verdict is not Verdict.ALLOWED:
                 self._notify(claim[0])
+        return wanted
 
     def _sweep(self, now: float) -> None:
         if len(self._leases) >= self._sweep_at:

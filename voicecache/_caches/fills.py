@@ -70,6 +70,7 @@ class Reader(Generic[T]):
             loop = asyncio.get_running_loop()
             phase, started = "capacity" if fill.queued else fill.job.kind, loop.time()
             self._wakeup = loop.create_future()
+            fill.want()
             await self._wakeup
             if self.gate is not None:
                 self.gate.spend(phase, loop.time() - started)
@@ -103,6 +104,14 @@ class Fill(Generic[T]):
         self._loop = asyncio.get_running_loop()
         self._started = self._progress = self._loop.time()
         self._watchdog: asyncio.TimerHandle | None = None
+        self._wanted = False
+        self._parked: asyncio.Future[None] | None = None
+
+    def want(self) -> None:
+        """A reader is waiting for it. Until then it is only being prepared ahead."""
+        self._wanted = True
+        if self._parked is not None and not self._parked.done():
+            self._parked.set_result(None)
 
     def leave(self, reader: Reader[T]) -> None:
         del self.readers[reader]
@@ -120,9 +129,7 @@ class Fill(Generic[T]):
     async def run(self, capacity: Capacity) -> None:
         tenant = self.job.tenant
         try:
-            if not capacity.try_acquire(tenant):
-                self._set_queued(True)
-                await capacity.wait(tenant)
+            await self._acquire(capacity)
             try:
                 await self._admit_a_reader()
                 if self.error is None:
@@ -136,6 +143,22 @@ class Fill(Generic[T]):
             self.fail(error)
         if self.done is not None and not self.done.truncated:
             await self.job.commit(self.items, self.done)
+
+    async def _acquire(self, capacity: Capacity) -> None:
+        """A fill that is turned away before anyone needs it tries again when someone does.
+
+        Otherwise a turn's look-ahead could time out behind that same turn's first sentence.
+        """
+        while not capacity.try_acquire(self.job.tenant):
+            self._set_queued(True)
+            try:
+                await capacity.wait(self.job.tenant)
+                return
+            except Refused:
+                if self._wanted:
+                    raise
+            self._parked = self._loop.create_future()
+            await self._parked
 
     async def _admit_a_reader(self) -> None:
         """Time has passed since the miss. Call the provider only for someone still allowed."""

@@ -133,7 +133,10 @@ class Conversation:
             raise InputError("a conversation cannot change its tenant")
         self._unwatch = self._cast.authority.watch(new, self._verdict_changed)
         self._context = new
-        unwatch()
+        if self._runs:  # they keep the old context, whose lease must go on being renewed
+            self._runs[-1].unwatch.append(unwatch)
+        else:
+            unwatch()
         if old != new.replace(
             locale=old.locale, voice=old.voice, voice_settings=old.voice_settings
         ):
@@ -249,7 +252,7 @@ class Conversation:
         floor = self._playback.floor
         if run.may_play.is_set() and floor.settled < floor.submitted:
             self._playback.clear()
-        if outcome is Outcome.COMPLETED and run.record.question is not None:
+        if outcome is Outcome.COMPLETED and run.saw_history:
             self._dispatcher.reported()
         self._advance()
         self._deliver(run, result)
@@ -267,6 +270,8 @@ class Conversation:
         run.ended = True
         if run.task is not None and run.task is not asyncio.current_task():
             run.task.cancel()
+        if run.unwatch:
+            self._stop_watching(run)
         floor, record = self._playback.floor, run.record
         record.heard, seconds = run.ledger.up_to(floor.settled)
         submitted, _ = run.ledger.up_to(floor.submitted)
@@ -283,6 +288,14 @@ class Conversation:
             phases=MappingProxyType(dict(run.gate.phases if run.phases is None else run.phases)),
             error=error,
         )
+
+    def _stop_watching(self, run: Run) -> None:
+        """Unless a turn ahead of this one is still to end, which then takes that on."""
+        if self._runs and self._runs[0] is not run:
+            self._runs[0].unwatch += run.unwatch
+        else:
+            for unwatch in run.unwatch:
+                unwatch()
 
     def _deliver(self, run: Run, result: TurnResult) -> None:
         """Resolve the turn, once the writes that it dispatched have outcomes."""

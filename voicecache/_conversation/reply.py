@@ -34,6 +34,7 @@ class Replier:
         offered = {tool.name: tool for tool in self.tools if _offered(tool, run, standalone)}
         opening = [Message(role="system", content=self.instructions)] if self.instructions else []
         if not standalone:
+            run.saw_history = True
             opening += [each for record in earlier for each in record.messages(record.heard)]
         sharing = Sharing.TENANT if standalone and run.sharing is not Sharing.NONE else run.sharing
         for number in range(MAX_STEPS):

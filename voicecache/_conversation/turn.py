@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,4 +88,8 @@ class Run:
     expires: float = math.inf
     first_audio: float | None = None
     phases: Mapping[str, float] | None = None
+    #: The model was shown the call so far, so its reply could tell of earlier writes.
+    saw_history: bool = False
     ended: bool = False
+    #: Each stops watching a context that no later turn uses.
+    unwatch: list[Callable[[], None]] = field(default_factory=list)

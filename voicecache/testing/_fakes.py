@@ -108,7 +108,7 @@ class FakeSink:
         self.submitted.append(audio)
         self._buffer.append((frame, audio))
         if self._playing is None:
-            self._play()
+            self._play(asyncio.get_running_loop().time())
 
     def clear(self, clear: int) -> None:
         self.clears.append(clear)
@@ -121,14 +121,15 @@ class FakeSink:
     async def wait_writable(self) -> None:
         """There is always room."""
 
-    def _play(self) -> None:
-        seconds = len(self._buffer[0][1]) / self.format.bytes_per_second
-        self._playing = asyncio.get_running_loop().call_later(seconds, self._finish)
+    def _play(self, start: float) -> None:
+        # From the last frame's end and not from now, or in real time each late timer would add up.
+        end = start + len(self._buffer[0][1]) / self.format.bytes_per_second
+        self._playing = asyncio.get_running_loop().call_at(end, self._finish, end)
 
-    def _finish(self) -> None:
+    def _finish(self, end: float) -> None:
         frame, audio = self._buffer.popleft()
         self.played.append(audio)
         self._playing = None
         asyncio.get_running_loop().call_later(self.ack_delay, self._receipts.played, frame)
         if self._buffer:
-            self._play()
+            self._play(end)

@@ -1,0 +1,82 @@
+"""A simulated run as a timeline."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from voicecache.testing._simulation.expectations import Check
+from voicecache.testing._simulation.log import NEVER, Frame, Log, Request, TurnLog
+from voicecache.testing._simulation.scenario import Step
+from voicecache.testing._timeline.marks import Mark, Timeline, Tone
+from voicecache.testing._timeline.page import render
+
+_PROVIDERS = {"response": "model", "speech": "voice", "tool": "tool"}
+
+
+def write(path: Path, title: str, timelines: Sequence[Timeline]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(render(title, timelines), encoding="utf-8")
+
+
+def chart(log: Log, checks: Sequence[Check]) -> Timeline:
+    timeline = Timeline(log.scenario.title, log.scenario.why, checks=[c.as_text() for c in checks])
+    for turn in log.turns:
+        if turn.result is not None:
+            label = f"{turn.step.do}: {turn.text}"
+            timeline.add_turn(
+                turn.call.caller, label, turn.began.time, turn.stopped.time, turn.result
+            )
+        timeline.marks += _playback(log, turn)
+    for step, caller, at in log.steps:
+        if mark := _step(step, caller, at.time):
+            timeline.marks.append(mark)
+    for event, at in log.events:
+        timeline.add_event(event, at.time)
+    timeline.marks += [_request(it) for it in log.requests if it.ended != NEVER]
+    for call in log.calls:
+        for clear in call.clears:
+            acknowledged = None if clear.acknowledged == NEVER else clear.acknowledged.time
+            timeline.add_clear(call.caller, clear.number, clear.sent.time, acknowledged)
+    return timeline
+
+
+def _step(step: Step, caller: str, time: float) -> Mark | None:
+    match step.do:
+        case "interrupt" | "revoke":
+            label = "barge-in" if step.do == "interrupt" else "revoked"
+            label += "" if step.pushed else " at the backend"
+            return Mark("caller", label, time, tone="alarm", caller=caller)
+        case "switch":
+            changes = ", ".join(f"{name} = {value}" for name, value in step.context.items())
+            return Mark("caller", f"switch: {changes}", time, caller=caller)
+        case "hang_up" | "stop_sharing" | "restore" | "change_policy":
+            return Mark("caller", step.do.replace("_", " "), time, caller=caller)
+        case "fault" if step.part == "store":
+            return Mark("caches", f"fault: store {step.fault}", time, tone="alarm")
+        case "fault" if step.part not in _PROVIDERS.values():
+            return Mark("gate", f"fault: {step.part} {step.fault}", time, None, "alarm", caller)
+        case "deploy":
+            return Mark("providers", f"deploy: {step.part} {step.revision}", time)
+    return None
+
+
+def _request(request: Request) -> Mark:
+    label = f"{_PROVIDERS[request.kind]}: {request.about}"
+    if trouble := request.fault or ("" if request.complete else "cancelled"):
+        label += f" ({trouble})"
+    tone: Tone = "wait" if request.complete else "alarm"
+    return Mark("providers", label, request.began.time, request.ended.time, tone)
+
+
+def _playback(log: Log, turn: TurnLog) -> Iterator[Mark]:
+    stretches: list[list[Frame]] = []
+    for frame in turn.frames:
+        last = stretches[-1][-1] if stretches else None
+        if last is None or last.dropped != frame.dropped or frame.start > last.end + 1e-6:
+            stretches.append([])
+        stretches[-1].append(frame)
+    words = log.words_of(turn)
+    for frames in stretches:
+        text = " ".join(it.text for it in words if it.last in frames)
+        tone: Tone = "discarded" if frames[0].dropped else "good"
+        label = f"discarded: {text}".removesuffix(": ") if frames[0].dropped else text
+        yield Mark("playback", label, frames[0].start, frames[-1].end, tone, turn.call.caller)

@@ -1,0 +1,225 @@
+"""What the fakes saw and what the director did. The oracle reads nothing else."""
+
+import asyncio
+import itertools
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from voicecache._context import Context
+from voicecache._conversation.turn import TurnResult
+from voicecache._events import Event
+from voicecache._outcomes import Sharing, Verdict
+from voicecache._settings import Settings
+from voicecache.ports import AudioFormat, Message
+from voicecache.testing._simulation import signal
+from voicecache.testing._simulation.scenario import Scenario, Step, ToolSpec
+
+
+class Moment(NamedTuple):
+    """Moments compare by `order`, which tells apart what happens at one virtual time."""
+
+    order: float
+    time: float
+
+
+NEVER = Moment(math.inf, math.inf)
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """What is deployed when a call begins."""
+
+    model: str
+    voice: str
+    tools: dict[str, ToolSpec]
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    number: int
+    turn: "TurnLog | None"
+    audio: bytes
+    submitted: Moment
+    #: When it played at the endpoint, or would have.
+    start: float
+    end: float
+    dropped: bool = False
+    acknowledged: Moment = NEVER
+
+
+@dataclass(slots=True, eq=False)
+class Clear:
+    number: int
+    sent: Moment
+    acknowledged: Moment = NEVER
+
+
+@dataclass(slots=True, eq=False)
+class CallLog:
+    caller: str
+    process: int
+    release: Release
+    turns: "list[TurnLog]" = field(default_factory=list)
+    frames: list[Frame] = field(default_factory=list)
+    clears: list[Clear] = field(default_factory=list)
+    #: The turns that the history should now be made of.
+    remembered: "list[TurnLog]" = field(default_factory=list)
+    #: The history as the conversation gave it, each time with those turns.
+    histories: "list[tuple[tuple[Message, ...], list[TurnLog]]]" = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class TurnLog:
+    number: int
+    step: Step
+    text: str
+    call: CallLog
+    context: Context
+    #: As the application declared it, for the turn's speech.
+    sharing: Sharing
+    began: Moment
+    earlier: tuple[Message, ...] = ()
+    superseded: Moment = NEVER
+    ended: Moment = NEVER
+    result: TurnResult | None = None
+    history: tuple[Message, ...] = ()
+    frames: list[Frame] = field(default_factory=list)
+
+    @property
+    def stopped(self) -> Moment:
+        return min(self.superseded, self.ended)
+
+    def __str__(self) -> str:
+        return f"turn {self.number} ({self.call.caller}: {self.step.do} {self.text!r})"
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """A call of the model, the voice or a tool. Each call has fakes of its own."""
+
+    kind: str
+    call: CallLog
+    #: The question, the text to speak or the tool's name.
+    about: str
+    began: Moment
+    #: What the provider was told that its output depends on.
+    told: tuple[str, ...] = ()
+    #: The turn whose context variables it ran under, which only a write may do.
+    turn: TurnLog | None = None
+    value: str = ""
+    ended: Moment = NEVER
+    complete: bool = False
+    fault: str = ""
+    idempotency_key: str = ""
+    applied: Moment = NEVER
+
+
+class Heard(NamedTuple):
+    """A word, or a part of one, in a turn's frames."""
+
+    text: str
+    request: Request
+    ticks: list[int]
+    first: Frame
+    last: Frame
+
+
+@dataclass(slots=True, eq=False)
+class Answer:
+    """One of the authority's backend."""
+
+    verdict: Verdict
+    asked: Moment
+    given: Moment
+
+
+@dataclass(slots=True, eq=False)
+class Revocation:
+    """A pushed one. It ends with `restore`."""
+
+    tenant: str
+    subject: str
+    began: Moment
+    ended: Moment = NEVER
+
+
+@dataclass(slots=True, eq=False)
+class Purge:
+    step: Step
+    tenant: str
+    process: int
+    began: Moment
+    #: Stays `NEVER` if the purge reported a failure.
+    ended: Moment = NEVER
+
+
+class Operation(NamedTuple):
+    """One that the store was asked for, or for "stored", one that it carried out."""
+
+    name: str
+    kind: str
+    at: Moment
+
+
+class Log:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.settings = Settings(**scenario.settings)
+        self.format = AudioFormat(signal.RATE, scenario.world.encoding)
+        self.ticks = signal.ticks_in(scenario.world.word)
+        self.steps: list[tuple[Step, str, Moment]] = []
+        self.calls: list[CallLog] = []
+        self.turns: list[TurnLog] = []
+        self.requests: list[Request] = []
+        #: By serial number.
+        self.words: list[tuple[str, Request]] = []
+        self.answers: dict[tuple[Context, str], list[Answer]] = {}
+        self.revocations: list[Revocation] = []
+        self.confirmations: list[tuple[TurnLog | None, str, Moment]] = []
+        self.purges: list[Purge] = []
+        #: When a process had told the store to stop all sharing.
+        self.sharing_stops: list[tuple[int, Moment]] = []
+        self.operations: list[Operation] = []
+        #: When the store let a process down, or with 0 all of them.
+        self.outages: list[tuple[int, Moment]] = []
+        self.store_bytes = 0
+        #: For expectations and timelines. The oracle does not believe them.
+        self.events: list[tuple[Event, Moment]] = []
+        self.errors: list[tuple[Step, str]] = []
+        self.leaks: list[str] = []
+        #: Why the scenario could not be played to its end.
+        self.stuck = ""
+        #: Every turn that begins later must complete.
+        self.calm = NEVER
+        self.windows: Counter[str] = Counter()
+        self._decoded: dict[TurnLog, list[Heard]] = {}
+        self._order = itertools.count()
+
+    def now(self) -> Moment:
+        return Moment(next(self._order), asyncio.get_running_loop().time())
+
+    def decode(self, frames: list[Frame]) -> list[Heard]:
+        runs: list[tuple[int, list[int], list[Frame]]] = []
+        remaining, offset = iter(frames), 0
+        for serial, tick, end in signal.read(b"".join([it.audio for it in frames]), self.format):
+            while offset < end:
+                frame = next(remaining)
+                offset += len(frame.audio)
+            if not runs or runs[-1][0] != serial or tick == 0:
+                runs.append((serial, [], []))
+            runs[-1][1].append(tick)
+            runs[-1][2].append(frame)
+        return [Heard(*self.words[it], ticks, among[0], among[-1]) for it, ticks, among in runs]
+
+    def words_of(self, turn: TurnLog) -> list[Heard]:
+        """What the turn submitted. Ask only once the run is over."""
+        if turn not in self._decoded:
+            self._decoded[turn] = self.decode(turn.frames)
+        return self._decoded[turn]
+
+    def heard(self, frames: list[Frame]) -> list[str]:
+        """The words of which the endpoint played all."""
+        words = self.decode([frame for frame in frames if not frame.dropped])
+        return [word.text for word in words if len(word.ticks) == self.ticks]

@@ -1,0 +1,197 @@
+"""Judges a run by the fakes' logs. It never looks inside the controller or the caches.
+
+A turn's result and the history are taken only as claims, to be checked against those logs.
+"""
+
+from collections.abc import Iterator
+
+from voicecache._context import Context
+from voicecache._outcomes import Outcome, Verdict, WriteOutcome
+from voicecache.testing._simulation.log import NEVER, CallLog, Heard, Log, Moment, Request, TurnLog
+from voicecache.testing._simulation.provenance import Provenance, letters
+from voicecache.testing._simulation.violation import Violation
+
+_ROUNDING = 1e-6
+
+
+def judge(log: Log) -> list[Violation]:
+    """At most one violation of each invariant."""
+    first: dict[int, Violation] = {}
+    for violation in _violations(log):
+        first.setdefault(violation.invariant, violation)
+    return sorted(first.values())
+
+
+def _violations(log: Log) -> Iterator[Violation]:
+    if log.stuck:
+        yield Violation(9, log.stuck)
+        return
+    yield from (Violation(9, leak) for leak in log.leaks)
+    for call in log.calls:
+        yield from _order(call)
+        yield from _history(call)
+    provenance = Provenance(log)
+    for turn in log.turns:
+        words = log.words_of(turn)
+        yield from _gate(log, turn)
+        yield from _playout(log, turn, words)
+        yield from _reported_writes(log, turn)
+        yield from provenance.judge(turn, words)
+        if turn.result is None:
+            yield Violation(9, f"{turn} has no result")
+        elif turn.began > log.calm and turn.result.outcome is not Outcome.COMPLETED:
+            yield Violation(10, f"{turn} ended {turn.result.outcome}: {turn.result.reason}")
+    for request in log.requests:
+        if request.ended == NEVER:
+            yield Violation(9, f"the {request.kind} stream of {request.about!r} was left open")
+        if request.idempotency_key:
+            yield from _write(log, request)
+        elif request.turn is not None:
+            yield Violation(5, f"a shared fill ran with the context variables of {request.turn}")
+        elif request.kind == "tool":
+            yield from _read(log, request)
+
+
+def _order(call: CallLog) -> Iterator[Violation]:
+    latest, clears, sent = 0, call.clears, 0
+    for number, frame in enumerate(call.frames, 1):
+        if frame.turn is None or frame.turn.call is not call:
+            yield Violation(5, f"{call.caller} was sent a frame of {frame.turn or 'no turn'}")
+            continue
+        if frame.number != number or frame.turn.number < latest:
+            yield Violation(4, f"frame {frame.number} of {frame.turn} is out of order")
+        latest = frame.turn.number
+        while sent < len(clears) and clears[sent].sent < frame.submitted:
+            sent += 1
+        if sent and clears[sent - 1].acknowledged > frame.submitted:
+            yield Violation(2, f"{frame.turn} submitted before clear {sent} was acknowledged")
+
+
+def _refusal(log: Log, context: Context, action: str, at: Moment) -> str:
+    """Why this process could not believe, at that moment, that the action was allowed."""
+    for it in log.revocations:
+        if it.began < at < it.ended and (it.tenant, it.subject) == (
+            context.tenant,
+            context.subject,
+        ):
+            return "after a revocation"
+    given = [it for it in log.answers.get((context, action), ()) if it.given < at]
+    if not given:
+        return "with no lease"
+    latest = max(given, key=lambda answer: answer.asked)
+    if latest.verdict is not Verdict.ALLOWED:
+        return f"after the authority said {latest.verdict}"
+    lapsed = at.time - latest.asked.time >= log.scenario.world.lease + _ROUNDING
+    return "after its lease had lapsed" if lapsed else ""
+
+
+def _gate(log: Log, turn: TurnLog) -> Iterator[Violation]:
+    if not turn.frames:
+        return
+    if turn.frames[-1].submitted > turn.stopped:
+        yield Violation(1, f"{turn} submitted a frame after it had lost the floor")
+    # Frames submitted with nothing logged between them stand or fall together.
+    previous = -1.0
+    for frame in turn.frames:
+        follows, previous = frame.submitted.order == previous + 1, frame.submitted.order
+        if not follows and (why := _refusal(log, turn.context, "speak", frame.submitted)):
+            yield Violation(3, f"{turn} submitted a frame {why}")
+    context, first = turn.context, turn.frames[0].submitted
+    revoked = [
+        it.began
+        for it in log.revocations
+        if (it.tenant, it.subject) == (context.tenant, context.subject)
+    ] + [it.given for it in log.answers.get((context, "speak"), ()) if it.verdict != "allowed"]
+    known = [it for it in revoked if it > first and _refusal(log, context, "speak", _after(it))]
+    ends = max((frame.end for frame in turn.frames if not frame.dropped), default=0)
+    ends -= log.scenario.world.transit + _ROUNDING
+    if ends > turn.stopped.time:
+        yield Violation(1, f"{turn} played on after it had lost the floor")
+    if known and ends > min(known).time:
+        yield Violation(3, f"{turn} played on after a revocation")
+
+
+def _after(moment: Moment) -> Moment:
+    return Moment(moment.order + 0.5, moment.time)
+
+
+def _playout(log: Log, turn: TurnLog, words: list[Heard]) -> Iterator[Violation]:
+    completed = turn.result is not None and turn.result.outcome is Outcome.COMPLETED
+    whole = list(range(log.ticks))
+    for word in words:
+        may_be_cut = word is words[-1] and not completed
+        if word.ticks != (whole[: len(word.ticks)] if may_be_cut else whole):
+            yield Violation(4, f"{turn} lost or repeated a part of {word.text!r}")
+    if completed and any(frame.dropped for frame in turn.frames):
+        yield Violation(4, f"{turn} completed, but not all of it played")
+    if turn.result is not None:
+        stopped = turn.stopped
+        sure = [it for it in words if it.ticks == whole and it.last.acknowledged < stopped]
+        if not letters(*(it.text for it in sure)).startswith(letters(turn.result.played_text)):
+            claim, truth = turn.result.played_text, " ".join(it.text for it in sure)
+            yield Violation(8, f"{turn} reports {claim!r}, but the sink acknowledged {truth!r}")
+
+
+def _history(call: CallLog) -> Iterator[Violation]:
+    for history, turns in call.histories:
+        said = [message.content for message in history if message.role == "assistant"]
+        played = [turn.result.played_text for turn in turns if turn.result is not None]
+        if letters(*said) != letters(*played):
+            yield Violation(8, f"{call.caller}'s history holds {said}, but {played} played")
+
+
+def _read(log: Log, read: Request) -> Iterator[Violation]:
+    """A fill is for whoever waits on it, so one of those must be current and allowed."""
+    tenant, subject = read.told
+    waiting = [
+        turn
+        for turn in log.turns
+        if turn.began < read.began < turn.stopped
+        and turn.context.tenant == tenant
+        and subject in ("-", turn.context.subject)
+    ]
+    if all(_refusal(log, turn.context, f"tool:{read.about}", read.began) for turn in waiting):
+        yield Violation(3, f"{read.about} ran for {subject}, for no turn that was allowed it")
+
+
+def _write(log: Log, write: Request) -> Iterator[Violation]:
+    turn, name = write.turn, write.about
+    if turn is None or write.began > turn.stopped:
+        yield Violation(1, f"{name} was dispatched after {turn} had lost the floor")
+        return
+    if why := _refusal(log, turn.context, f"tool:{name}", write.began):
+        yield Violation(3, f"{turn} dispatched {name} {why}")
+    if not any(it[:2] == (turn, name) and it[2] < write.began for it in log.confirmations):
+        yield Violation(7, f"{turn} dispatched {name} without confirmation")
+    for other in log.requests:
+        if other.idempotency_key and other.turn is not None and other.began < write.began:
+            same = (other.call, other.about, other.told) == (write.call, name, write.told)
+            if other.idempotency_key == write.idempotency_key or (
+                same and not _was_reported(other, other.turn, turn)
+            ):
+                yield Violation(7, f"{turn} ran {name} again, after {other.turn}")
+
+
+def _was_reported(write: Request, first: TurnLog, second: TurnLog) -> bool:
+    """Whether the caller has since heard all of a reply that knew the write's outcome."""
+    known = write.complete or write.applied == NEVER
+    return known and any(
+        first.number <= turn.number < second.number
+        and turn.step.do == "ask"
+        and not turn.step.standalone
+        and turn.result is not None
+        and turn.result.outcome is Outcome.COMPLETED
+        for turn in write.call.turns
+    )
+
+
+def _reported_writes(log: Log, turn: TurnLog) -> Iterator[Violation]:
+    if turn.step.do != "ask" or turn.result is None:
+        return
+    reported = {write.idempotency_key: write.outcome for write in turn.result.writes}
+    for run in log.requests:
+        if run.idempotency_key and (run.turn is turn or run.idempotency_key in reported):
+            truth = WriteOutcome.APPLIED if run.complete else WriteOutcome.INDETERMINATE
+            truth = WriteOutcome.REJECTED if run.applied == NEVER else truth
+            if (claim := reported.get(run.idempotency_key)) not in (truth, "indeterminate"):
+                yield Violation(7, f"{turn} reports {claim} for a write that was {truth}")

@@ -1,0 +1,123 @@
+"""A model and a voice that are deterministic, go wrong on request, and log what they did."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Sequence
+from typing import TypeVar, cast
+
+from voicecache.ports import (
+    Audio,
+    AudioFormat,
+    Done,
+    Message,
+    ModelRequest,
+    SpeechRequest,
+    ToolCall,
+    Word,
+)
+from voicecache.testing._simulation import replies, signal
+from voicecache.testing._simulation.log import CallLog, Request
+from voicecache.testing._simulation.stage import TURN, Injected, Stage
+
+T = TypeVar("T")
+
+_PCM = AudioFormat(signal.RATE)
+_CUT_SHORT = ("stalls", "fails", "stops", "truncates")
+#: Longer than any deadline that a scenario is likely to set.
+_STALL_SECONDS = 3600.0
+
+
+class Model:
+    def __init__(self, stage: Stage, call: CallLog) -> None:
+        self.revision = call.release.model
+        self._stage = stage
+        self._call = call
+        self._replies = replies.by_question(stage.log.scenario.replies)
+
+    def respond(self, request: ModelRequest) -> AsyncIterator[str | ToolCall | Done]:
+        messages, offered = request.messages, {tool.name: tool for tool in request.tools}
+        asked = max(place for place, it in enumerate(messages) if it.role == "user")
+        question = messages[asked].content
+        answered = sum(it.role == "tool" for it in messages[asked:])
+        template, tool = replies.steps(self._replies[question], offered)[answered]
+        values = _results(messages) | {
+            "history": replies.history_word(messages[:asked]),
+            "locale": request.locale,
+            "model": self.revision,
+        }
+        text = replies.filled(template, values)
+        chunks: list[list[str | ToolCall]] = [[it] for it in re.findall(r"\s*\S+", text)]
+        if tool is not None:
+            arguments = dict.fromkeys(offered[tool].parameters.get("required", ()), "given")
+            chunks.append([ToolCall(name=tool, arguments=json.dumps(arguments), id="provider-id")])
+        log, world = self._stage.log, self._stage.world
+        record = Request("response", self._call, question, log.now(), (), TURN.get(), text)
+        return _stream(self._stage, record, chunks, world.model, world.token)
+
+
+def _results(messages: Sequence[Message]) -> dict[str, str]:
+    """The latest result of each tool. Like a real server, it refuses a call without an output."""
+    names = {call.id: call.name for message in messages for call in message.tool_calls}
+    results = {}
+    for message in messages:
+        if message.role == "tool":
+            value = message.content
+            if value.startswith("{"):
+                fields = json.loads(value)
+                applied = fields.get("status") == "applied"
+                value = fields["result"] if applied else fields.get("status", replies.NO_RESULT)
+            results[names.pop(message.tool_call_id)] = value
+    if names:
+        raise ValueError("the history holds a tool call without an output")
+    return results
+
+
+class Voice:
+    def __init__(self, stage: Stage, call: CallLog) -> None:
+        self.revision = call.release.voice
+        self.word_times = stage.world.word_times
+        self._stage = stage
+        self._call = call
+
+    def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
+        log, world = self._stage.log, self._stage.world
+        told = (request.locale, request.voice, self.revision)
+        record = Request("speech", self._call, request.text, log.now(), told, TURN.get())
+        seconds = (log.ticks + 2) / 100
+        chunks: list[list[Audio | Word]] = []
+        for place, word in enumerate(request.text.split()):
+            audio = Audio(signal.word(len(log.words), log.ticks, len(request.text) % 3), _PCM)
+            log.words.append((word, record))
+            timed = Word(word, place * seconds + 0.005, (place + 1) * seconds - 0.005)
+            chunks.append([timed, audio] if self.word_times else [audio])
+        return _stream(self._stage, record, chunks, world.voice, world.chunk)
+
+
+async def _stream(
+    stage: Stage, record: Request, chunks: Sequence[Sequence[T]], first: float, gap: float
+) -> AsyncIterator[T | Done]:
+    part, point = ("model", "model") if record.kind == "response" else ("voice", "speech")
+    fault = stage.fault(part, (record.call.caller,))
+    record.fault = fault.fault
+    stage.log.requests.append(record)
+    if fault.fault in _CUT_SHORT:
+        chunks = chunks[: len(chunks) // 2]
+    try:
+        await stage.take(f"{point} request", (record.call.caller,), first, fault)
+        for place, chunk in enumerate(() if fault.fault == "silent" else chunks):
+            if place and gap:
+                await stage.take(f"{point} stream", (record.call.caller,), gap, fault)
+            for item in chunk:
+                yield item
+        if fault.fault == "stalls":
+            await asyncio.sleep(_STALL_SECONDS)
+        if fault.fault in ("stalls", "fails"):
+            raise Injected(f"the {part} failed")
+        if fault.fault == "half a sample":
+            yield cast(T, Audio(b"\0", _PCM))
+        record.complete = fault.fault not in (*_CUT_SHORT, "silent", "half a sample")
+        if fault.fault != "stops":
+            yield stage.done(truncated=fault.fault == "truncates")
+    finally:
+        record.ended = stage.log.now()

@@ -1,0 +1,231 @@
+"""What a scenario can say. Files, seeds and the sweep all come down to these records."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from voicecache._context import Context
+from voicecache._outcomes import Lookup, Outcome, Sharing, Source, WriteOutcome
+
+Seconds = Annotated[float, Field(ge=0, le=400 * 86400, strict=True)]
+Positive = Annotated[float, Field(gt=0, le=400 * 86400, strict=True)]
+Count = Annotated[int, Field(ge=0, strict=True)]
+Text = Annotated[str, Field(pattern=r"\S", max_length=4000)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
+Kind = Literal["response", "speech", "tool"]
+Point = Literal[
+    "store read",
+    "store write",
+    "store purge",
+    "model request",
+    "model stream",
+    "speech request",
+    "speech stream",
+    "tool read",
+    "confirmation",
+    "tool write",
+    "authority check",
+    "clear",
+    "full sink",
+]
+
+#: How each part of the world can go wrong.
+FAULTS = {
+    "store": ("slow", "fails", "corrupts", "forgets"),
+    "model": ("slow", "stalls", "fails", "stops", "truncates", "ignores cancellation"),
+    "voice": (
+        "slow",
+        "stalls",
+        "fails",
+        "stops",
+        "silent",
+        "half a sample",
+        "ignores cancellation",
+    ),
+    "tool": ("slow", "fails", "rejects", "ignores cancellation"),
+    "confirmation": ("slow", "declines"),
+    "authority": ("slow", "fails"),
+    "sink": ("slow", "full", "fails", "acknowledges dropped audio"),
+    "frame acknowledgement": ("lost", "late", "repeated"),
+    "clear acknowledgement": ("lost", "late", "repeated"),
+}
+#: The fields that each event needs, and those that it may have.
+EVENTS = {
+    "ask": (("text",), ("standalone", "store", "repeat")),
+    "say": (("text",), ("sharing", "repeat")),
+    "interrupt": ((), ()),
+    "hang_up": ((), ()),
+    "switch": (("context",), ()),
+    "revoke": ((), ("pushed", "tool")),
+    "restore": ((), ()),
+    "change_policy": (("revision",), ()),
+    "purge": ((), ("subject", "tool", "text")),
+    "stop_sharing": ((), ()),
+    "deploy": (("part", "revision"), ("tool", "requires")),
+    "fault": (("part", "fault"), ("seconds", "times")),
+    "heal": ((), ()),
+    "wait": ((), ()),
+}
+TIMING = ("at", "after", "during", "on_hearing")
+_COMMON = {"do", "caller", "expect", "whose", *TIMING}
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Caller(_Record):
+    tenant: str = "acme"
+    #: Unset, the caller's name.
+    subject: str | None = None
+    permissions: list[str] = ["account"]
+    locale: str = "en-US"
+    voice: str = "ada"
+    policy_revision: str = "p1"
+    source_revision: str = "s1"
+    anonymous: bool = False
+    process: Annotated[int, Field(ge=1, le=16)] = 1
+
+    def context(self, name: str) -> Context:
+        subject = name if self.subject is None else self.subject
+        return Context(subject=subject, **self.model_dump(exclude={"process", "subject"}))
+
+
+class ToolSpec(_Record):
+    kind: Literal["read", "write"] = "read"
+    returns: Text
+    ttl: Positive = 60
+    sharing: Sharing = Sharing.SUBJECT
+    invalidates: list[Name] = []
+    permission: Text | None = None
+    revision: Text = "1"
+    requires: list[Name] = []
+
+
+class World(_Record):
+    """How long things take, in seconds, when nothing is wrong."""
+
+    store: Seconds = 0.01
+    model: Seconds = 0.3
+    token: Seconds = 0.01
+    voice: Seconds = 0.2
+    chunk: Seconds = 0.02
+    tool: Seconds = 0.2
+    confirmation: Seconds = 0.02
+    authority: Seconds = 0.01
+    transit: Seconds = 0.005
+    lease: Annotated[float, Field(ge=0.05, le=86400)] = 5.0
+    word: Annotated[float, Field(ge=0.04, le=0.16)] = 0.1
+    word_times: bool = True
+    encoding: Literal["pcm16", "mulaw"] = "pcm16"
+
+
+class Totals(_Record):
+    """What a step, or the whole scenario, should cause."""
+
+    heard: str | None = None
+    model_calls: Count | None = None
+    speech_calls: Count | None = None
+    tool_calls: Count | None = None
+    clears: Count | None = None
+    store_reads: Count | None = None
+    stored: list[Kind] | None = None
+    lookups: list[Lookup] | None = None
+    store_bytes_at_most: Count | None = None
+
+    @model_validator(mode="after")
+    def _expects_something(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("it expects nothing")
+        return self
+
+
+class Expectation(Totals):
+    outcome: Outcome | None = None
+    reason: str | None = None
+    played_text: str | None = None
+    played_seconds: Seconds | None = None
+    first_audio_within: Seconds | None = None
+    speech: list[Source] | None = None
+    writes: list[WriteOutcome] | None = None
+    history: list[str] | None = None
+    error: str | None = None
+
+
+OF_TURNS = Expectation.model_fields.keys() - Totals.model_fields.keys() - {"error"} | {"heard"}
+
+
+class Step(_Record):
+    do: str
+    caller: str | None = None
+    at: Seconds | None = None
+    after: Seconds | None = None
+    during: Point | None = None
+    whose: str | None = None
+    on_hearing: Text | None = None
+    text: Text | None = None
+    standalone: bool = False
+    store: bool = True
+    sharing: Sharing = Sharing.SUBJECT
+    repeat: Annotated[int, Field(ge=1, le=5000)] = 1
+    context: dict[str, Any] = {}
+    pushed: bool = True
+    tool: Name | None = None
+    subject: Text | None = None
+    revision: Text = "1"
+    requires: list[Name] = []
+    part: str = ""
+    fault: str = ""
+    seconds: Seconds = 1.0
+    times: Annotated[int, Field(ge=1)] | None = None
+    expect: Expectation | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_event(self) -> Self:
+        _require_choice("do", self.do, EVENTS)
+        needed, optional = EVENTS[self.do]
+        given = self.model_fields_set
+        if missing := [name for name in needed if name not in given]:
+            raise ValueError(f"{self.do} needs {' and '.join(missing)}")
+        if extra := sorted(given - _COMMON - {*needed, *optional}):
+            raise ValueError(f"{extra[0]} does not go with {self.do}")
+        if len(timing := [name for name in TIMING if name in given]) > 1:
+            raise ValueError(f"give {timing[0]} or {timing[1]}, not both")
+        if self.whose and not (self.during or self.on_hearing):
+            raise ValueError("whose goes with during or on_hearing")
+        if self.do == "fault":
+            _require_choice("part", self.part, FAULTS)
+            _require_choice("fault", self.fault, FAULTS[self.part])
+        if self.do == "deploy":
+            _require_choice("part", self.part, ("model", "voice", "tool"))
+            if (self.part == "tool") != (self.tool is not None):
+                raise ValueError('tool and part = "tool" go together')
+        if self.do == "purge" and self.tool and self.text:
+            raise ValueError("give tool or text, not both")
+        if self.do == "revoke" and self.tool and self.pushed:
+            raise ValueError("only a revocation with pushed = false can name a tool")
+        if unknown := sorted(self.context.keys() - (Caller.model_fields.keys() - {"process"})):
+            raise ValueError(f"context has no field {unknown[0]}")
+        if self.expect and self.do not in ("ask", "say"):
+            for name in sorted(self.expect.model_fields_set & OF_TURNS):
+                raise ValueError(f"expect.{name} goes only with ask or say")
+        return self
+
+
+class Scenario(_Record):
+    title: Text
+    why: str = ""
+    callers: Annotated[dict[Text, Caller], Field(min_length=1, max_length=100)] = Field(
+        default_factory=lambda: {"ann": Caller()}
+    )
+    replies: dict[Text, Text] = {}
+    tools: dict[Name, ToolSpec] = {}
+    world: World = Field(default_factory=World)
+    settings: dict[str, Any] = {}
+    step: Annotated[list[Step], Field(min_length=1, max_length=1000)]
+    expect: Totals | None = None
+
+
+def _require_choice(field: str, value: str, choices: Any) -> None:
+    if value not in choices:
+        raise ValueError(f"{field} is {value[:40]!r}, but must be one of: {', '.join(choices)}")

@@ -1,0 +1,25 @@
+"""The invariants, by number."""
+
+from typing import NamedTuple
+
+INVARIANTS = {
+    1: "No frame of a superseded turn is submitted, and its buffered audio is cleared.",
+    2: "No frame is submitted while the latest clear is unacknowledged.",
+    3: "No frame or tool dispatch follows a known revocation or a lapsed lease.",
+    4: "Frames are in order, with none missing or repeated.",
+    5: "No value crosses its scope.",
+    6: "No partial or pre-purge fill can be read.",
+    7: "An admitted write runs at most once.",
+    8: "History never exceeds acknowledged playout.",
+    9: "Each turn has one result, and no task, permit or buffer leaks.",
+    10: "Once faults stop, a turn completes.",
+    11: "A caller hears the words that it would have heard with no cache.",
+}
+
+
+class Violation(NamedTuple):
+    invariant: int
+    detail: str
+
+    def __str__(self) -> str:
+        return f"invariant {self.invariant}: {self.detail}"
