@@ -69,7 +69,9 @@ class _Demo:
             for each in self._callers
         ]
         conversation = {"agent": "demo:shop", "voice": VOICE, "greeting": GREETING}
-        fields = {"listen": listen, "store": "memory://", "drain_timeout": 0}
+        # A browser can take seconds to wake its sound device.
+        cache = {"sink_timeout": 10}
+        fields = {"listen": listen, "store": "memory://", "cache": cache, "drain_timeout": 0}
         return Config.model_validate(
             fields | {"principals": principals, "conversation": conversation}
         )

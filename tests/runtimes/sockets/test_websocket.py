@@ -10,6 +10,7 @@ from tests.runtimes.sockets.peers import connect, serving, until
 from tests.support import FORMAT, context, virtual
 from voicecache import LeasedAuthority
 from voicecache.runtimes import websocket
+from voicecache.runtimes._sockets import link
 from voicecache.runtimes.websocket import WebSocketSink
 from voicecache.testing import check_sink, heard_words
 
@@ -229,3 +230,11 @@ async def test_a_sink_whose_reader_never_returns_gives_up():
             sink.clear(clear)
         with pytest.raises(ConnectionError):
             sink.submit(1, b"ab")
+
+
+async def test_a_client_that_answers_no_ping_is_dropped(make_agent, monkeypatch):
+    monkeypatch.setattr(link, "HEARTBEAT", 0.02)
+    async with server(make_agent()) as url, aiohttp.ClientSession() as session:
+        async with session.ws_connect(url, autoping=False) as socket:
+            kinds = [message.type async for message in socket]
+    assert (kinds, socket.close_code) == ([aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.PING], 1008)

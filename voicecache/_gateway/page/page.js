@@ -13,6 +13,7 @@ const byId = (id) => document.getElementById(id);
 const waits = [];
 let callers = [];
 let analyser = null;
+let animating = false;
 /** The call in progress, with its caller and its open turns. */
 let line = null;
 
@@ -68,7 +69,10 @@ class Turn {
     const label = `${PART_NAMES[kind]} ${tone}`;
     const last = this.#facts.lastElementChild;
     if (last?.dataset.label === label) last.textContent = `${label} ×${++last.dataset.count}`;
-    else Object.assign(this.#facts.appendChild(element("span", tone, label)).dataset, { label, count: 1 });
+    else {
+      const chip = this.#facts.appendChild(element("span", tone, label));
+      Object.assign(chip.dataset, { label, count: 1 });
+    }
     follow();
   }
 
@@ -128,7 +132,8 @@ function drawLevel() {
     const height = Math.max(4, (levels[bar] / 255) * canvas.height);
     pen.fillRect(bar * 12, (canvas.height - height) / 2, 6, height);
   }
-  if (line) requestAnimationFrame(drawLevel);
+  animating = byId("state").dataset.state === "speaking";
+  if (animating) requestAnimationFrame(drawLevel);
   else pen.clearRect(0, 0, canvas.width, canvas.height);
 }
 
@@ -141,6 +146,7 @@ function show() {
   else if (!line.ready) state = "Connecting";
   else if (line.caller.revoked) state = "Revoked";
   Object.assign(byId("state"), { textContent: state }).dataset.state = state.toLowerCase();
+  if (state === "Speaking" && !animating) drawLevel();
   byId("composer").disabled = byId("revoke").disabled = !line?.ready;
   byId("hang-up").disabled = !line;
   byId("interrupt").disabled = !turns.length;
@@ -152,7 +158,6 @@ function show() {
 }
 
 function dial(caller) {
-  const animating = line !== null;
   if (line) hangUp("Call ended");
   if (!analyser) {
     const context = new AudioContext({ sampleRate: 24000 });
@@ -181,7 +186,6 @@ function dial(caller) {
     });
   }
   notice(`Calling ${caller.tenant} as ${caller.subject}`);
-  if (!animating) drawLevel();
   show();
 }
 
@@ -218,9 +222,9 @@ byId("hang-up").onclick = () => hangUp("Call ended");
 byId("revoke").onclick = async () => {
   const { caller } = line;
   const revoked = !caller.revoked;
+  notice(`${revoked ? "Revoking" : "Restoring"} ${caller.subject}`);
   if (await post(`callers/${callers.indexOf(caller)}/${revoked ? "revoke" : "restore"}`)) {
     caller.revoked = revoked;
-    notice(`${caller.subject} is ${revoked ? "revoked" : "restored"}`);
     show();
   }
 };

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from aiohttp import WSCloseCode, WSMsgType, web
@@ -18,7 +19,8 @@ MESSAGES_PER_SECOND = 200
 MESSAGE_BURST = 1000
 #: What the application has not read yet: 30 s of phone audio. Past it the oldest is dropped.
 MAX_UNREAD = 1500
-HEARTBEAT = 20.0
+#: A peer that is silent for this long is pinged, and after as long again is given up.
+HEARTBEAT = 15.0
 CLOSE_TIMEOUT = 2.0
 
 logger = logging.getLogger("voicecache")
@@ -50,7 +52,6 @@ class Link(Generic[T]):
             protocols=protocols,
             compress=False,
             autoping=False,
-            heartbeat=HEARTBEAT,
             max_msg_size=MAX_MESSAGE,
         )
         self.unread: deque[T] = deque(maxlen=MAX_UNREAD)
@@ -60,6 +61,7 @@ class Link(Generic[T]):
         self._allowance = Allowance(MESSAGES_PER_SECOND, MESSAGE_BURST)
         self._arrived = asyncio.Event()
         self._ended = asyncio.Event()
+        self._heard = True
         self._closing: tuple[int, str] = WSCloseCode.OK, ""
 
     @property
@@ -75,6 +77,7 @@ class Link(Generic[T]):
         """The peer's next message, or None once the call has ended."""
         while not self.ended:
             message = await self.socket.receive()
+            self._heard = True
             if not self._allowance.take():
                 self.end(WSCloseCode.POLICY_VIOLATION, "too many messages")
             elif message.type is WSMsgType.TEXT:
@@ -155,12 +158,27 @@ class Link(Generic[T]):
     async def _keep(self, sink: Outbox, take: Callable[[dict[str, Any]], None]) -> None:
         reader = asyncio.create_task(self._read(take))
         try:
-            await self._ended.wait()
+            await self._until_ended()
         finally:
             reader.cancel()
         await asyncio.wait([reader])
         await sink._flush()
         await self.close()
+
+    async def _until_ended(self) -> None:
+        # aiohttp's own heartbeat schedules a callback for every acknowledgement that arrives.
+        pinged = False
+        while not self.ended:
+            heard, self._heard = self._heard, False
+            if pinged and not heard:
+                self.end(WSCloseCode.POLICY_VIOLATION, "no answer to a ping")
+            pinged = not heard
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT):
+                    with suppress(ConnectionError):
+                        if pinged:
+                            await self.socket.ping()
+                    await self._ended.wait()
 
     async def _read(self, take: Callable[[dict[str, Any]], None]) -> None:
         try:

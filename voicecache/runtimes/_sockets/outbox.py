@@ -68,7 +68,7 @@ class Outbox(ABC):
             tail.frames.append(audio)
             tail.last = frame
         else:
-            self._post(_Batch([audio], frame))
+            self._begin_batch(frame, audio)
 
     def clear(self, clear: int) -> None:
         self._queue = deque(item for item in self._queue if not isinstance(item, _Batch))
@@ -84,6 +84,9 @@ class Outbox(ABC):
 
     @abstractmethod
     def _clear_messages(self, clear: int) -> Iterable[str]: ...
+
+    def _begin_batch(self, frame: int, audio: bytes) -> None:
+        self._post(_Batch([audio], frame))
 
     def _post(self, item: _Batch | str) -> None:
         if len(self._queue) >= OVERFLOW:

@@ -27,14 +27,13 @@ class _Report:
 
 
 class _CaptionedSink(WebSocketSink):
-    """Announces a part only along with a frame of it, so its text has passed the same gate."""
+    """Announces a part only along with audio of its turn, so its text has passed the same gate."""
 
-    before_frame: Callable[[], None]
+    before_audio: Callable[[], None]
 
-    def submit(self, frame: int, audio: bytes) -> None:
-        if self._takes_audio:
-            self.before_frame()
-        super().submit(frame, audio)
+    def _begin_batch(self, frame: int, audio: bytes) -> None:
+        self.before_audio()
+        super()._begin_batch(frame, audio)
 
 
 class WebSocketCall:
@@ -53,7 +52,7 @@ class WebSocketCall:
         self._questions = Allowance(QUESTIONS_PER_SECOND, QUESTION_BURST)
         self._reports: dict[_Report, asyncio.Task[None]] = {}
         self._turns = 0
-        _sink.before_frame = self._announce_parts
+        _sink.before_audio = self._announce_parts
         _link.on_end = _conversation.interrupt
 
     def __aiter__(self) -> Self:
