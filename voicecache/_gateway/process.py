@@ -20,6 +20,7 @@ async def run(
     async with opening as gateway:
         signals = _Signals(gateway, reread)
         # What start-up made lives on. A full collection that walked it would stall every call.
+        gc.collect()
         gc.freeze()
         print(f"listening on {gateway.url}", flush=True)
         await signals.stop.wait()

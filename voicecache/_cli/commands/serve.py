@@ -21,7 +21,7 @@ def serve(
     demo: Annotated[
         bool, typer.Option("--demo", help="Serve a page that talks to a scripted shop.")
     ] = False,
-    voices: Annotated[
+    voice_folder: Annotated[
         Path | None,
         typer.Option(help="For --demo: a folder that holds the Piper voice, to skip the download."),
     ] = None,
@@ -32,11 +32,13 @@ def serve(
             split_address(listen)
         except ValueError as error:
             raise InputError(f"--listen {error}") from None
-    if config if demo else voices:
-        raise InputError("--demo takes no --config" if demo else "--voices is only for --demo")
+    if config if demo else voice_folder:
+        raise InputError(
+            "--demo takes no --config" if demo else "--voice-folder is only for --demo"
+        )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("voicecache").setLevel(logging.INFO)
-    asyncio.run(_demo(listen or Config().listen, voices) if demo else _serve(config, listen))
+    asyncio.run(_demo(listen or Config().listen, voice_folder) if demo else _serve(config, listen))
 
 
 async def _serve(path: Path | None, listen: str | None) -> None:
@@ -57,7 +59,7 @@ async def _serve(path: Path | None, listen: str | None) -> None:
     await run(open_gateway(config), read)
 
 
-async def _demo(listen: str, voices: Path | None) -> None:
+async def _demo(listen: str, folder: Path | None) -> None:
     from voicecache._demo.shop import VOICE
     from voicecache._gateway.demo import LOOPBACK, open_demo
     from voicecache._gateway.process import run
@@ -65,7 +67,7 @@ async def _demo(listen: str, voices: Path | None) -> None:
 
     if split_address(listen)[0] not in LOOPBACK:
         raise InputError("--demo stays on loopback: listen on 127.0.0.1")
-    await run(open_demo(listen, await Piper.load(VOICE, folder=voices)))
+    await run(open_demo(listen, await Piper.load(VOICE, folder=folder)))
 
 
 def register(app: typer.Typer) -> None:

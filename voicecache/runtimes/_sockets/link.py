@@ -172,6 +172,7 @@ class Link(Generic[T]):
             heard, self._heard = self._heard, False
             if pinged and not heard:
                 self.end(WSCloseCode.POLICY_VIOLATION, "no answer to a ping")
+                return
             pinged = not heard
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT):
