@@ -23,13 +23,15 @@ async def test_each_store_keeps_the_contract(url):
         await check_store(store)
 
 
-async def test_overlapping_selectors_count_an_entry_once(url):
+@pytest.mark.parametrize("idle", [0, 20])
+async def test_overlapping_selectors_count_an_entry_once(url, idle):
     keys = [key(0, owner="bb"), key(1, topic="dd"), key(2, kind="tool"), key(3, tenant="ee")]
     selectors = (
         Selector("aa", owner="bb"),
         Selector("aa", "speech", topic="cc"),
         Selector("aa", topic="dd"),
     )
+    selectors += tuple(Selector("aa", topic=f"{number:04}") for number in range(idle))
     async with bare_store(url) as store:
         for each in keys:
             await fill(store, each)

@@ -9,6 +9,7 @@ class Selection:
     """The keys that match any of one tenant's selectors, however many topics those name."""
 
     def __init__(self, selectors: Sequence[Selector]) -> None:
+        self.selectors = selectors
         self.tenant = selectors[0].tenant
         #: The kind, owner and topic, each where all selectors agree on it.
         self.common = [

@@ -39,6 +39,8 @@ PURGE_ATTEMPTS = 3
 #: The longest wait for any one step of opening, purging or counting.
 STEP_TIMEOUT = 5.0
 SCAN_COUNT = 1000
+#: A scan that the server filters costs about a tenth of one whose keys all come here.
+MAX_SCANS = 8
 _PURGING = b"!"
 _FAILURES = (RedisError, RedisClusterException, OSError)
 
@@ -120,7 +122,7 @@ class RedisStore:
                 return len({key async for keys in self._matches(doomed) for key in keys})
             count = 0
             for _ in range(PURGE_ATTEMPTS):
-                deleted, complete = await self._purge_once(doomed, selectors)
+                deleted, complete = await self._purge_once(doomed)
                 count += deleted
                 if complete:
                     return count
@@ -145,11 +147,9 @@ class RedisStore:
             if b"cluster_enabled:1" in info and isinstance(self._servers, Server):
                 raise StoreError("this Redis is a cluster: use a redis+cluster:// URL")
 
-    async def _purge_once(
-        self, doomed: Selection, selectors: Sequence[Selector]
-    ) -> tuple[int, bool]:
+    async def _purge_once(self, doomed: Selection) -> tuple[int, bool]:
         """The number deleted, and whether the doomed entries were hidden throughout."""
-        patterns = (":".join(part or "*" for part in selector[1:]) for selector in selectors)
+        patterns = (":".join(part or "*" for part in selector[1:]) for selector in doomed.selectors)
         line = " ".join([secrets.token_hex(16), *patterns])
         loop, count, held = asyncio.get_running_loop(), 0, True
         try:
@@ -187,8 +187,10 @@ class RedisStore:
         )
 
     async def _matches(self, doomed: Selection) -> AsyncIterator[list[Key]]:
-        async for keys in self._scan(doomed.tenant, doomed.common):
-            yield [key for key in keys if key in doomed]
+        few = len(doomed.selectors) <= MAX_SCANS
+        for parts in [each[1:] for each in doomed.selectors] if few else [doomed.common]:
+            async for keys in self._scan(doomed.tenant, parts):
+                yield [key for key in keys if key in doomed]
 
     async def _scan(
         self, tenant: str, parts: Sequence[str | None] = (None, None, None)
