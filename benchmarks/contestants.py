@@ -39,7 +39,7 @@ class Voice:
     def audio(self) -> bytes:
         self.requests += 1
         wave = 8000 * np.sin(np.arange(self.seconds * FORMAT.rate) * 0.05)
-        return wave.astype("<i2").tobytes()
+        return bytes(wave.astype("<i2").tobytes())
 
     async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
         yield Audio(self.audio(), FORMAT)

@@ -6,6 +6,7 @@ what a file holds: it names the line.
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -91,7 +92,7 @@ class _Speakers:
 
 
 def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -223,7 +224,7 @@ def _table_calls(path: Path, speakers: _Speakers) -> Iterator[Call]:
         if not row["speaker"] and not row["text"]:
             continue
         try:
-            call = _identifier("call", row["call"]) or call
+            call = _identifier("call", unicodedata.normalize("NFKC", row["call"])) or call
             if not call:
                 raise InputError("the call is missing")
             role = speakers.role(row["speaker"])

@@ -17,17 +17,18 @@ def show(blocks: Iterable[str | Table]) -> None:
     console = Console()
     for block in blocks:
         if isinstance(block, str):
-            console.print(_plain(block))
+            console.print(_plain(block, console))
             continue
         table = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False)
         for place, heading in enumerate(block.header):
             table.add_column(heading, justify="right" if place else "left", overflow="fold")
         for row in block.rows:
-            table.add_row(*map(_plain, row))
+            table.add_row(*(_plain(cell, console) for cell in row))
         console.print(table)
 
 
-def _plain(text: str) -> Text:
+def _plain(text: str, console: Console) -> Text:
+    text = text.encode(console.encoding, "replace").decode(console.encoding)
     return Text("".join(each if each.isprintable() else " " for each in text))
 
 
