@@ -71,13 +71,14 @@ class Book:
         known = [each for twins in self._wordings.values() for each in twins]
         wordings, answers = [each[0] for each in known], [each[1] for each in known]
         paraphrases = Paraphrases(wordings, answers, folder.embed(self._file, _texts(wordings)))
-        vectors = folder.embed(labelled.path, _texts([each[0] for each in trials.values()]))
+        asked = [wording for wording, _ in trials.values()]
+        guesses = paraphrases.guesses(asked, folder.embed(labelled.path, _texts(asked)))
         outcomes = []
-        for (wording, right), vector in zip(trials.values(), vectors, strict=True):
+        for (wording, right), guess in zip(trials.values(), guesses, strict=True):
             if twins := self._twins(wording):
                 if answer := self._reworded(wording, twins).answer:
                     outcomes.append((math.inf, right != {answer}))
-            elif not (guess := paraphrases.guess(wording, vector)).objection:
+            elif not guess.objection:
                 outcomes.append((guess.score, right != {guess.answer}))
         self.calibration = calibrate(outcomes, budget)
         if self.calibration.served:
@@ -94,7 +95,7 @@ class Book:
             return Ruling("", "not listed")
         if vector is None:
             vector = unit_vectors(self._embedder, [wording.text])[0]
-        answer, score, objection = self._paraphrases.guess(wording, vector)
+        answer, score, objection = self._paraphrases.guesses([wording], vector[None])[0]
         if score < self.calibration.threshold:
             return Ruling("", "low score", score)
         return Ruling("", objection, score) if objection else Ruling(answer, "paraphrase", score)

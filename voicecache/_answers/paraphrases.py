@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from voicecache._answers.classifier import Classifier
+from voicecache._answers.classifier import Classifier, Vote
 from voicecache._answers.embedder import Vectors
 from voicecache._answers.english.contrasts import Kind, Terms, swaps_actor, terms
 from voicecache._answers.english.wording import Wording
@@ -42,8 +42,10 @@ class Paraphrases:
             if answer and len(questions) >= MIN_PHRASINGS
         }
 
-    def guess(self, wording: Wording, vector: Vectors) -> Guess:
-        vote = self._classifier.vote(wording, vector)
+    def guesses(self, wordings: Sequence[Wording], vectors: Vectors) -> list[Guess]:
+        return list(map(self._guess, wordings, self._classifier.votes(wordings, vectors)))
+
+    def _guess(self, wording: Wording, vote: Vote) -> Guess:
         answer, question = self._answers[vote.label], terms(wording)
         if answer not in self._phrasings or not question:
             return Guess(
