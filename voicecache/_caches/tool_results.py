@@ -5,7 +5,15 @@ import dataclasses
 import json
 import math
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Generator, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Generator,
+    Iterator,
+    Mapping,
+)
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +31,8 @@ from voicecache._outcomes import Lookup, Sharing, Source, WriteOutcome
 from voicecache.ports import Done, Key
 
 MAX_RESULT = 2**20
+#: A result is reused only while this long is left to write and speak a reply, or half its `ttl`.
+REPLY_SECONDS = 30.0
 RESULT: Codec[bytes] = Codec(bytes, bytes)
 
 
@@ -92,21 +102,26 @@ class ToolCache:
         checked_context(context)
         checked_name("revision", revision)
         checked_seconds("ttl", ttl)
-        sharing = core.effective(sharing)
+        declared, sharing = checked_sharing(sharing), core.effective(sharing)
         key: Key | None = None
         found: Found[bytes] | None = None
         if sharing is not Sharing.NONE:
             keyed = keyable(arguments)
+            if context.anonymous and declared is Sharing.SUBJECT:
+                keyed = {"anonymous": keyed}  # a login may leave the subject as it was
             if gate is not None:
                 await gate.admit(action)
-            epoch = await self._epochs.current(context, name, sharing)
+            # Switching sharing off does not make the data private: anyone's write may change it.
+            epoch = await self._epochs.current(context, name, declared)
             if epoch is not None:
                 key = core.keys.tool(
                     context, sharing, name=name, revision=revision, arguments=keyed, epoch=epoch
                 )
                 _, found = await core.lookup(context, [key], RESULT, gate, action)
-                if found.entry and core.clock() < found.entry.created + ttl:
-                    return self._result(found.entry, ttl, Source.HIT, found)
+                if entry := found.entry:
+                    if _expiry(entry, ttl) - core.clock() > min(ttl / 2, REPLY_SECONDS):
+                        return self._result(entry, ttl, Source.HIT, found)
+                    found = Found(Lookup.EXPIRED, None, found.fence)
         fence = found.fence if found else None
 
         async def produce() -> AsyncIterator[Entry[bytes] | Done]:
@@ -217,8 +232,12 @@ class ToolCache:
             value=json.loads(entry.value),
             source=source,
             lookup=found.outcome if found else None,
-            expires=min(entry.expires, entry.created + ttl),
+            expires=_expiry(entry, ttl),
         )
+
+
+def _expiry(entry: Entry[bytes], ttl: float) -> float:
+    return min(entry.expires, entry.created + ttl)
 
 
 def checked_seconds(name: str, value: object) -> float:
@@ -238,10 +257,13 @@ def plain(value: object) -> Any:
 def keyable(value: object) -> object:
     """All that the tool sees. `model_dump` would mask secrets and drop excluded fields."""
     if isinstance(value, BaseModel):
-        value = dict(value)
-    elif dataclasses.is_dataclass(value):
-        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-    elif reveal := getattr(value, "get_secret_value", None):
+        return {"type": type(value).__name__, "fields": keyable(dict(value))}
+    if dataclasses.is_dataclass(value):
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        return {"type": type(value).__name__, "fields": keyable(fields)}
+    if isinstance(value, Iterator):
+        raise InputError("tool arguments hold an iterator, which keying would use up: use a list")
+    if reveal := getattr(value, "get_secret_value", None):
         value = reveal()
     if isinstance(value, Mapping):
         pairs = [(keyable(name), keyable(item)) for name, item in value.items()]

@@ -24,6 +24,10 @@ class Endpoint:
             raise InputError("the URL must look like http://127.0.0.1:8000/v1")
         if not 0 < timeout < math.inf or retries < 0:
             raise InputError("timeout must be positive, and retries zero or more")
+        if api_key and not (isinstance(api_key, str) and api_key.isprintable()):
+            raise InputError("api_key must be one line of text, without a line break at its end")
+        if api_key and (self.url.user or self.url.password):
+            raise InputError("give either an api_key or a user and password in the URL")
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._timeout = aiohttp.ClientTimeout(connect=timeout, sock_read=timeout)
         self._retries = retries
@@ -38,10 +42,13 @@ class Endpoint:
         try:
             async with await self._send(path, body) as response:
                 yield response
-        except TimeoutError as error:
-            raise ProviderError(f"{self.name} was silent for too long") from error
+        except aiohttp.ClientConnectorError as error:
+            raise ProviderError(f"{self.name} failed: {type(error).__name__}") from error.os_error
+        # These causes are left out: they quote the URL's query and hold the request's headers.
+        except TimeoutError:
+            raise ProviderError(f"{self.name} was silent for too long") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
-            raise ProviderError(f"{self.name} failed: {type(error).__name__}") from error
+            raise ProviderError(f"{self.name} failed: {type(error).__name__}") from None
 
     async def aclose(self) -> None:
         if self._session is not None:
@@ -92,13 +99,19 @@ async def server_events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes
     """The data of each complete server-sent event."""
     data: list[bytes] = []
     size = 0
-    while line := await response.content.readline(max_line_length=MAX_EVENT):
-        line = line.rstrip(b"\r\n")
-        if line.startswith(b"data:"):
-            data.append(line[5:].removeprefix(b" "))
-            size += len(line)
-            if size > MAX_EVENT:
-                raise ProviderError(f"a streamed event is larger than {MAX_EVENT} bytes")
-        elif not line and data:
-            yield b"\n".join(data)
-            data, size = [], 0
+    # Not `readline`: in aiohttp 3.12 its limit on a line cannot be set.
+    unfinished = bytearray()
+    async for chunk in response.content.iter_any():
+        *tails, rest = chunk.split(b"\n")
+        for tail in tails:
+            line = bytes(unfinished + tail).removesuffix(b"\r")
+            unfinished.clear()
+            if line.startswith(b"data:"):
+                data.append(line[5:].removeprefix(b" "))
+                size += len(line)
+            elif not line and data:
+                yield b"\n".join(data)
+                data, size = [], 0
+        unfinished += rest
+        if size + len(unfinished) > MAX_EVENT:
+            raise ProviderError(f"a streamed event is larger than {MAX_EVENT} bytes")

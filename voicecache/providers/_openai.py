@@ -20,6 +20,9 @@ from voicecache.ports import (
 from voicecache.providers._http import Endpoint, server_events
 
 MAX_TOOL_CALLS = 2**18
+#: The finish reasons of a whole reply. The last two come from other servers than OpenAI's.
+NATURAL_ENDS = ("stop", "tool_calls", "eos", "eos_token")
+_NOT_PCM = ("json", "mpeg", "mp3", "mp4", "ogg", "opus", "webm", "flac", "aac")
 
 
 class _Client:
@@ -107,21 +110,25 @@ class OpenAIChat(_Client):
                     yield text
         if stream.finish is None:
             raise ProviderError(f"the stream from {self._endpoint.name} ended before the reply did")
-        truncated = stream.finish not in ("stop", "tool_calls")
-        if not truncated:
+        if not stream.truncated:
             for call in stream.calls.values():
                 yield ToolCall(**call)
-        yield Done(truncated=truncated, tokens=stream.tokens)
+        yield Done(truncated=stream.truncated, tokens=stream.tokens)
 
 
 class _ChatStream:
     """What the chunks of one reply add up to."""
 
     def __init__(self) -> None:
-        self.calls: dict[object, dict[str, str]] = {}
+        self.calls: dict[int, dict[str, str]] = {}
+        self._latest: dict[object, dict[str, str]] = {}
         self.finish: str | None = None
         self.tokens = 0
         self._size = 0
+
+    @property
+    def truncated(self) -> bool:
+        return self.finish not in NATURAL_ENDS
 
     def take(self, chunk: Any) -> str:
         if chunk.get("error"):
@@ -142,10 +149,15 @@ class _ChatStream:
         self._size += len(arguments) + 1
         if self._size > MAX_TOOL_CALLS:
             raise ProviderError(f"the model's tool calls are over {MAX_TOOL_CALLS} characters")
-        place = part.get("index", part.get("id"))
-        call = self.calls.setdefault(place, {"id": "", "name": "", "arguments": ""})
-        call["id"] = call["id"] or part.get("id") or ""
-        call["name"] += function.get("name") or ""
+        index, named, name = part.get("index"), part.get("id") or "", function.get("name") or ""
+        call = self._latest.get(index)
+        # Some servers give every call the index 0, or none, and tell them apart by id alone.
+        if call is None or (name and named and call["id"] not in ("", named)):
+            call = {"id": "", "name": "", "arguments": ""}
+            self._latest[index] = self.calls[len(self.calls)] = call
+        call["id"] = call["id"] or named
+        if name != call["name"]:  # others repeat the name in every chunk
+            call["name"] += name
         call["arguments"] += arguments
 
 
@@ -201,7 +213,7 @@ class OpenAISpeech(_Client):
         body = self._fields | dict(request.settings) | self._own | spoken
         async with self._endpoint.post("audio/speech", body) as response:
             kind = response.content_type
-            if kind.startswith("text/") or kind.endswith(("json", "mpeg", "ogg", "flac", "aac")):
+            if kind.startswith("text/") or kind.endswith(_NOT_PCM):
                 raise ProviderError(f"{self._endpoint.name} sent {kind}, not PCM or WAV audio")
             async for data in response.content.iter_any():
                 yield Audio(data, self._format)
