@@ -32,6 +32,8 @@ class AllowAll:
 class _Lease:
     verdict: Verdict
     asked: float
+    #: The loop's clock. Asking for the running loop costs a system call on Python 3.11.
+    now: Callable[[], float]
 
 
 class LeasedAuthority:
@@ -92,7 +94,7 @@ class LeasedAuthority:
         if self._revoked and self._is_revoked(context):
             return Verdict.REVOKED
         lease = self._leases.get((context, action))
-        if lease is None or asyncio.get_running_loop().time() - lease.asked >= self._lease:
+        if lease is None or lease.now() - lease.asked >= self._lease:
             return Verdict.UNKNOWN
         return lease.verdict
 
@@ -152,7 +154,7 @@ class LeasedAuthority:
             if wanted:
                 del self._asking[claim]
         if wanted and verdict is not Verdict.UNKNOWN:
-            self._leases[claim] = _Lease(verdict, asked)
+            self._leases[claim] = _Lease(verdict, asked, asyncio.get_running_loop().time)
             self._sweep(asked)
             if verdict is not Verdict.ALLOWED:
                 self._notify(claim[0])

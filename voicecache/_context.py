@@ -69,6 +69,10 @@ class Context:
         """A copy with some fields changed, validated like any other context."""
         return dataclasses.replace(self, **changes)
 
+    def __hash__(self) -> int:
+        # A lease is found by its context before every frame, and two fields tell callers apart.
+        return hash(self.subject) ^ hash(self.tenant)
+
     def __repr__(self) -> str:
         return f"Context(locale={self.locale!r}, policy_revision={self.policy_revision!r}, ...)"
 

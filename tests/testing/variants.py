@@ -29,6 +29,8 @@ class Variant(NamedTuple):
     old: str
     new: str
     also: "Variant | None" = None
+    #: One that shows it. Without one, the seeds must.
+    scenario: str = ""
 
     def apply(self, monkeypatch):
         if self.also is not None:
@@ -44,11 +46,16 @@ VARIANTS = {
     "gate before the wait": Variant(
         3,
         Playback.submit,
-        "await asyncio.sleep(self._runs_out - now - self._lead / 2)",
-        "await asyncio.sleep(self._runs_out - now - self._lead / 2); break",
+        "self._lead / 2)",
+        "self._lead / 2); break",
+        scenario="authority/lease-lapses",
     ),
     "gate on the first frame only": Variant(
-        3, Playback.submit, "if not gate.allows(", "if not span.frames and not gate.allows("
+        3,
+        Playback.submit,
+        "if not gate.allows(",
+        "if not span.frames and not gate.allows(",
+        scenario="authority/lease-lapses",
     ),
     "a barge-in sends no clear": Variant(
         1, Conversation._supersede, "self._playback.clear()", "pass"
@@ -56,30 +63,40 @@ VARIANTS = {
     "cancellation taken for a gate": Variant(
         1,
         Conversation._begin,
-        "lambda: run.generation == floor.generation and not run.ended",
-        "lambda: True",
+        "self._cast.authority,",
+        "self._cast.authority, (lambda: True) if True else",
+        scenario="tools/barge-in-just-before-the-write",
     ),
-    "any acknowledgement accepted": Variant(2, Floor.cleared, " or clear != self.clears", ""),
+    "any acknowledgement accepted": Variant(
+        2, Floor.cleared, " or clear != self.clears", "", scenario="barrier/old-acknowledgement"
+    ),
     "a timeout opens the barrier": Variant(
         2,
         Playback._until,
         "raise Refused(Outcome.FAILED, reason) from None",
         "self.floor.barrier_open = True",
+        scenario="barrier/lost-acknowledgement",
     ),
     "a late refresh overwrites a revocation": Variant(
         3,
         LeasedAuthority._obtain,
         "self._sweep(asked)",
         "self._revoked.pop(claim[0].tenant, None)",
+        scenario="authority/late-refresh",
     ),
     "a lease counted from its answer": Variant(
         3,
         LeasedAuthority._obtain,
-        "_Lease(verdict, asked)",
-        "_Lease(verdict, asyncio.get_running_loop().time())",
+        "_Lease(verdict, asked,",
+        "_Lease(verdict, asyncio.get_running_loop().time(),",
+        scenario="authority/lease-counts-from-the-question",
     ),
     "a pushed revocation waits for the next gate": Variant(
-        3, LeasedAuthority.revoke, "self._notify(context)", "pass"
+        3,
+        LeasedAuthority.revoke,
+        "self._notify(context)",
+        "pass",
+        scenario="authority/revoked-after-the-last-frame",
     ),
     "no gate after the wait for capacity": Variant(
         3, Fill.run, "await self._admit_a_reader()", "pass"
@@ -100,22 +117,39 @@ VARIANTS = {
     "subject left out of the key": Variant(
         5, Keys.scoped, "None if sharing is Sharing.TENANT else context.subject", "None"
     ),
-    "calls counted in place of people": Variant(5, Audience._with, "context.subject))", "now))"),
+    "calls counted in place of people": Variant(
+        5, Audience._with, "context.subject))", "now))", scenario="scope/three-subjects"
+    ),
     "a fill inherits its first caller's context variables": Variant(
         5, Background.start, "None if inherit else contextvars.Context()", "None"
     ),
     "a partial fill stored": Variant(
-        6, Fill.run, "self.done is not None and not self.done.truncated", "self.items"
+        6,
+        Fill.run,
+        "self.done is not None and not self.done.truncated",
+        "self.items",
+        scenario="speech/fails-midway",
     ),
     "a stream that stops taken as complete": Variant(
         4,
         Fill._consume,
         'raise ProviderError(f"the {job.kind} provider stopped without saying that it was done")',
         "self.done = Done(); self._end('completed')",
+        scenario="speech/incomplete-streams",
     ),
-    "the fence ignored": Variant(6, MemoryStore.put, "fence is not None and", "False and"),
+    "the fence ignored": Variant(
+        6,
+        MemoryStore.put,
+        "fence is not None and",
+        "False and",
+        scenario="store/purge-during-a-fill",
+    ),
     "a retry runs the write again": Variant(
-        7, Dispatcher._write, "self._unreported.get(identity)", "None"
+        7,
+        Dispatcher._write,
+        "self._unreported.get(identity)",
+        "None",
+        scenario="tools/retry-reports-the-first-result",
     ),
     "history holds what was submitted": Variant(
         8, Conversation._freeze, "up_to(floor.settled)", "up_to(floor.submitted)"
@@ -136,12 +170,17 @@ VARIANTS = {
         11, Epochs.affected, "for each in scopes]", "for each in ()]"
     ),
     "a result spoken after its ttl": Variant(
-        11, Dispatcher._read, "min(run.expires, result.expires)", "run.expires"
+        11,
+        Dispatcher._read,
+        "min(run.expires, result.expires)",
+        "run.expires",
+        scenario="tools/result-expires-while-spoken",
     ),
     "no gate just before a write": Variant(
         1,
         ToolCache._write,
         "await gate.admit(action)\n        outcome = WriteOutcome.INDETERMINATE",
         "outcome = WriteOutcome.INDETERMINATE",
+        scenario="tools/barge-in-just-before-the-write",
     ),
 }

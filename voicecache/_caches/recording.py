@@ -18,7 +18,8 @@ class Pace:
         self.runs_out = 0.0
 
     def spend(self, seconds: float) -> None:
-        self.runs_out = max(self.runs_out, self.now()) + seconds
+        now = self.now()
+        self.runs_out = (self.runs_out if self.runs_out > now else now) + seconds
 
 
 class Sound(Protocol):

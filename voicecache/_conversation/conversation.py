@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import itertools
+import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from types import MappingProxyType
@@ -15,6 +16,7 @@ from voicecache._context import Context, checked_context
 from voicecache._conversation.dispatch import Dispatcher
 from voicecache._conversation.history import Passage, Record
 from voicecache._conversation.ledger import Ledger
+from voicecache._conversation.metronome import Metronome
 from voicecache._conversation.playback import Playback
 from voicecache._conversation.reply import Replier
 from voicecache._conversation.tool import Tool
@@ -39,6 +41,7 @@ class Cast:
     responder: Responder | None
     instructions: str
     tools: Sequence[Tool]
+    metronome: Metronome = dataclasses.field(default_factory=Metronome)
 
 
 class Conversation:
@@ -48,7 +51,7 @@ class Conversation:
         self._cast = cast
         self._context = checked_context(context)
         self._events = cast.cache._core.events
-        self._playback = Playback(sink, cast.cache.settings, self._events)
+        self._playback = Playback(sink, cast.cache.settings, self._events, cast.metronome)
         self._dispatcher = Dispatcher(cast.cache.tools, lambda: self.history)
         self._records: list[Record] = []
         self._runs: deque[Run] = deque()
@@ -167,10 +170,13 @@ class Conversation:
             started=loop.time(),
             result=loop.create_future(),
         )
+        held = weakref.ref(run)  # or the turn and its gate would wait for the cycle collector
         run.gate = self._cast.cache.gate(
             run.context,
             self._cast.authority,
-            lambda: run.generation == floor.generation and not run.ended,
+            lambda: (
+                (it := held()) is not None and it.generation == floor.generation and not it.ended
+            ),
         )
         self._runs.append(run)
         if len(self._runs) > MAX_QUEUED:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from voicecache._caches.pieces import frame_bytes
 from voicecache._conversation.floor import Floor
 from voicecache._conversation.ledger import Span
+from voicecache._conversation.metronome import Metronome
 from voicecache._conversation.turn import Run
 from voicecache._errors import Refused
 from voicecache._events import Events, logger
@@ -18,7 +19,10 @@ from voicecache.ports import Sink
 class Playback:
     """It is also the sink's `Receipts`."""
 
-    def __init__(self, sink: Sink, settings: Settings, events: Events) -> None:
+    def __init__(
+        self, sink: Sink, settings: Settings, events: Events, metronome: Metronome
+    ) -> None:
+        self._metronome = metronome
         self.floor = Floor()
         self.format = sink.format
         self._bytes_per_second = self.format.bytes_per_second
@@ -63,15 +67,16 @@ class Playback:
         at one instant.
         """
         gate, seconds, has_room = run.gate, len(audio) / self._bytes_per_second, False
+        expires = span.piece.expires
         while True:
             now = self._loop.time()
-            if not gate.allows(expires=min(run.expires, span.piece.expires)):
+            if not gate.allows(expires=expires if expires < run.expires else run.expires):
                 await gate.admit()
             elif not self.floor.barrier_open:
                 await self._wait_for_barrier(gate)
             elif self._runs_out + seconds - now > self._lead + 1e-6:
                 # Down to half the lead, so that one wake-up serves several frames.
-                await asyncio.sleep(self._runs_out - now - self._lead / 2)
+                await self._metronome.at(self._loop, self._runs_out - self._lead / 2)
             elif not (has_room or self._sink.writable):
                 await self._wait_for_room(gate)
                 has_room = True
@@ -82,7 +87,7 @@ class Playback:
         span.first = span.first or frame
         span.frames += 1
         span.seconds += seconds
-        self._runs_out = max(self._runs_out, now) + seconds
+        self._runs_out = (self._runs_out if self._runs_out > now else now) + seconds
         if run.first_audio is None:
             run.first_audio, run.phases = now - run.started, dict(gate.phases)
         try:

@@ -65,7 +65,7 @@ class Turn:
         return asyncio.shield(self._result).__await__()
 
 
-@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False, weakref_slot=True)
 class Run:
     """Everything about a turn in progress. It is dropped when the turn ends."""
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_EPOCH = 1_800_000_000.0
+EPOCH = 1_800_000_000.0
 
 
 class _Selector(selectors.SelectSelector):
@@ -40,4 +40,4 @@ def run_virtual(main: Coroutine[Any, Any, T]) -> T:
 
 def virtual_clock() -> float:
     """Unix time that follows the running loop. Pass it as a `VoiceCache`'s `clock`."""
-    return _EPOCH + asyncio.get_running_loop().time()
+    return EPOCH + asyncio.get_running_loop().time()

@@ -25,7 +25,6 @@ from voicecache.testing._simulation.providers import Model, Voice
 from voicecache.testing._simulation.scenario import Step
 from voicecache.testing._simulation.stage import TURN, Injected, Stage
 from voicecache.testing._simulation.store import SECRET, Connection, Server
-from voicecache.testing._time import virtual_clock
 
 #: The virtual seconds that a step waits for its cue, or for the turns before it.
 PATIENCE = 600.0
@@ -66,7 +65,7 @@ class Director:
                 secret=SECRET,
                 settings=log.settings,
                 on_event=lambda event: log.events.append((event, log.now())),
-                clock=virtual_clock,
+                clock=self.stage.wall_clock,
             )
             self._caches[process] = await self._stack.enter_async_context(cache)
         return self

@@ -46,8 +46,9 @@ _TROUBLES += ("stop_sharing", "purge", "store", "sink", "clear acknowledgement")
 #: Faults that show only in a narrow race, and so are picked more often.
 _FAVOURED = {
     "sink": ("full", "full", "full", "acknowledges dropped audio", "acknowledges dropped audio"),
-    "store": ("corrupts",),
-    "clear acknowledgement": ("lost",),
+    "store": ("corrupts", "corrupts"),
+    "authority": ("fails",),
+    "clear acknowledgement": ("lost", "lost"),
     "model": ("ignores cancellation",),
     "voice": ("ignores cancellation",),
 }
@@ -70,6 +71,7 @@ class _Plan:
         self._questions = chance.sample(
             ("hours", "balance", "stock", "book", "book"), self._pick((1, 1, 2))
         )
+        self._troubles += ["revoke"] * ("book" in self._questions)
         self._texts = chance.sample(_TEXTS, self._pick((1, 2)))
         self._asks = self._pick((0.0, 0.5, 0.8, 1.0))
         self._standalone = self._pick((0.0, 0.0, 0.5, 1.0))
@@ -79,8 +81,11 @@ class _Plan:
             self._texts, self._asks = [it for it in _TEXTS if it.startswith("Your")], 0.0
         # One person on several lines at once, so that fills are joined.
         self._crowd = not self._chorus and chance.random() < 0.15
+        if self._crowd:
+            self._texts, self._questions = self._texts[:1], self._questions[:1]
+            self._troubles += ["barge-in"] * 2
         # So many streamed replies that head starts begin while the model is still writing.
-        self._seasoned = self._chorus and chance.random() < 0.12
+        self._seasoned = self._chorus and chance.random() < 0.08
         if self._seasoned:
             self._questions, self._asks, self._standalone = ["code"], 1.0, 0.0
         self._callers = self._cast()
@@ -100,7 +105,7 @@ class _Plan:
 
     def _cast(self) -> dict[str, dict[str, Any]]:
         processes, callers = 1 if self._seasoned else self._pick((1, 2, 3)), {}
-        for name in ("ann", "bob", "cy", "dee")[: self._pick((2, 3, 3, 4))]:
+        for name in ("ann", "bob", "cy", "dee")[: self._pick((2, 2, 2, 2, 2, 3, 3, 4))]:
             callers[name] = {
                 "tenant": self._pick(("acme", "acme", "acme", "globex")),
                 "subject": self._pick((name, name, "ann")),
@@ -119,14 +124,14 @@ class _Plan:
         return {
             "store": pick((0.0, 0.01, 0.01, 0.03)),
             "model": pick((0.0, 0.05, 0.2)),
-            "token": pick((0.02, 0.04) if self._seasoned else (0.0, 0.0, 0.02)),
+            "token": pick((0.02, 0.04) if self._seasoned else (0.0, 0.02)),
             "voice": pick((0.0, 0.05, 0.2)),
             "chunk": pick((0.0, 0.02, 0.06)),
             "tool": pick((0.02, 0.1)),
             "confirmation": pick((0.0, 0.05, 0.05)),
             "authority": pick((0.0, 0.02, 0.05)),
             "transit": pick((0.0, 0.01, 0.05)),
-            "lease": 0.25 if "authority" in self._troubles else pick((0.4, 5.0, 5.0, 5.0)),
+            "lease": 0.25 if "authority" in self._troubles else pick((0.6, 5.0, 5.0, 5.0)),
             "word": 0.04,
             "word_times": self._chorus or pick((True, True, False)),
             "encoding": pick(("pcm16", "pcm16", "mulaw")),
@@ -149,7 +154,7 @@ class _Plan:
             "queue_timeout": pick((0.2, 2.0)),
             "provider_timeout": 1.5,
             "look_ahead": pick((1, 3)),
-            "lead": pick((0.06, 0.2, 0.2)),
+            "lead": 0.06 if "authority" in self._troubles else pick((0.06, 0.2, 0.2, 0.2)),
             "sink_timeout": 0.5,
         } | ({"share_after": 1, "speech_ttl": 3600} if self._seasoned else {})
 
@@ -159,7 +164,7 @@ class _Plan:
         if self._crowd:
             timing["after"] /= 20
         wanted = self._turn(caller)
-        for _ in range(self._pick((1, 1, 2, 2))):
+        for _ in range(self._pick((1, 1, 1, 2, 2))):
             trouble, fault = self._pick(self._troubles), {}
             if trouble in FAULTS and self._random.random() < 0.7:
                 steps.append(fault := self._fault(trouble, caller) | timing)
@@ -177,6 +182,8 @@ class _Plan:
             else:
                 first, *rest = self._upset(trouble, caller)
                 steps += [first | moment, *rest]
+            if fault.get("part") == "clear acknowledgement":
+                steps += [{"do": "interrupt", "after": 0.1}, wanted | {"after": 0.0}]
         if caller != self._survivor:
             steps.append({"do": "hang_up"})
         return [Step.model_validate({"caller": caller} | step) for step in steps]
@@ -189,7 +196,11 @@ class _Plan:
         text = self._pick(self._texts)
         sharing = self._pick(("subject",) * 6 + ("none", "tenant", "tenant"))
         sharing = "subject" if "{" in text and sharing == "tenant" else sharing
-        return {"do": "say", "text": text.format(subject=caller), "sharing": sharing}
+        return {
+            "do": "say",
+            "text": text.format(subject=self._callers[caller]["subject"]),
+            "sharing": sharing,
+        }
 
     def _fault(self, part: str, caller: str) -> dict[str, Any]:
         return {

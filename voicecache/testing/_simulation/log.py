@@ -1,9 +1,9 @@
 """What the fakes saw and what the director did. The oracle reads nothing else."""
 
-import asyncio
 import itertools
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -164,7 +164,8 @@ class Operation(NamedTuple):
 
 
 class Log:
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self.scenario = scenario
         self.settings = Settings(**scenario.settings)
         self.format = AudioFormat(signal.RATE, scenario.world.encoding)
@@ -198,7 +199,7 @@ class Log:
         self._order = itertools.count()
 
     def now(self) -> Moment:
-        return Moment(next(self._order), asyncio.get_running_loop().time())
+        return Moment(next(self._order), self._clock())
 
     def decode(self, frames: list[Frame]) -> list[Heard]:
         runs: list[tuple[int, list[int], list[Frame]]] = []

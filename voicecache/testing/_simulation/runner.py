@@ -24,21 +24,22 @@ Play = Callable[[Director], Awaitable[None]]
 
 def run(scenario: Scenario, play: Play | None = None) -> Log:
     """Play the scenario's steps, or let `play` direct it."""
-    log = Log(scenario)
+    loop = SimulatedLoop()
+    log = Log(scenario, loop.time)
 
     async def main() -> None:
-        asyncio.get_running_loop().set_exception_handler(lambda _, details: _escaped(log, details))
+        loop.set_exception_handler(lambda _, details: _escaped(log, details))
         async with Director(log) as director:
             await (play(director) if play else director.play(scenario.step))
 
-    with _repeatable(log), asyncio.Runner(loop_factory=SimulatedLoop) as runner:
+    with _repeatable(log), asyncio.Runner(loop_factory=lambda: loop) as runner:
         try:
             runner.run(main(), context=Context())
         except Stuck as stuck:
             log.stuck = str(stuck)
         except Exception as error:  # a finding like any other, which needs its seed reported
             log.stuck = f"the run raised {error!r}"
-        runner.get_loop().set_exception_handler(lambda *_: None)
+        loop.set_exception_handler(lambda *_: None)
     windows.count_results(log)
     return log
 

@@ -168,12 +168,12 @@ class Step(_Record):
     store: bool = True
     sharing: Sharing = Sharing.SUBJECT
     repeat: Annotated[int, Field(ge=1, le=5000)] = 1
-    context: dict[str, Any] = {}
+    context: dict[str, Any] = Field(default_factory=dict)
     pushed: bool = True
     tool: Name | None = None
     subject: Text | None = None
     revision: Text = "1"
-    requires: list[Name] = []
+    requires: list[Name] = Field(default_factory=list)
     part: str = ""
     fault: str = ""
     seconds: Seconds = 1.0

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from voicecache.ports import Done
 from voicecache.testing._simulation.log import CallLog, Log, TurnLog
 from voicecache.testing._simulation.scenario import Step
+from voicecache.testing._time import EPOCH
 
 #: Set while a turn is begun, so that its task inherits it and the fakes know whose work is whose.
 TURN: ContextVar[TurnLog | None] = ContextVar("turn", default=None)
@@ -52,6 +53,9 @@ class Stage:
         self.completions: weakref.WeakSet[TrackedDone] = weakref.WeakSet()
         # By part: each fault, and how many more times it strikes.
         self._faults: dict[str, list[tuple[Step, float]]] = {}
+
+    def wall_clock(self) -> float:
+        return EPOCH + self.loop.time()
 
     def add_fault(self, step: Step) -> None:
         self._faults.setdefault(step.part, []).append((step, step.times or float("inf")))

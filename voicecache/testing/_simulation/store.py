@@ -10,7 +10,6 @@ from voicecache.ports import Key, Selector, Usage
 from voicecache.testing._simulation.log import Operation
 from voicecache.testing._simulation.scenario import Step
 from voicecache.testing._simulation.stage import Injected, Stage
-from voicecache.testing._time import virtual_clock
 
 T = TypeVar("T")
 
@@ -24,10 +23,11 @@ class Server:
         #: The requests on their way, which arrive even if their sender has given up.
         self.arriving: set[asyncio.Task[object]] = set()
         self.latest = b""
+        self._clock = stage.wall_clock
         self.forget()
 
     def forget(self) -> None:
-        self.entries = MemoryStore(self._max_bytes, virtual_clock)
+        self.entries = MemoryStore(self._max_bytes, self._clock)
 
 
 class Connection:

@@ -1,0 +1,149 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+from typer.testing import CliRunner
+
+from voicecache import InputError
+from voicecache._cli import build
+from voicecache.testing._simulation import expectations, loop, runner, scenario_file
+from voicecache.testing._simulation.scenario import (
+    EVENTS,
+    FAULTS,
+    Caller,
+    Expectation,
+    Step,
+    ToolSpec,
+    World,
+)
+
+ROOT = Path(__file__).parents[2]
+FILES = scenario_file.find([ROOT / "scenarios"])
+TITLE = 'title = "Café"\n'
+SAY = '[[step]]\ndo = "say"\ntext = "Café is open."\n'
+GOOD = f'{TITLE}{SAY}expect.heard = "Café is open."\n'
+
+
+def mismatches(path):
+    checks = expectations.check(runner.run(scenario_file.load(path)))
+    return [check for check in checks if not check.passed]
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(build(), ["scenarios", *map(str, arguments)])
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, encoding="utf-8"):
+        (path := tmp_path / "case.toml").write_bytes(text.encode(encoding))
+        return path
+
+    return save
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_scenario(path):
+    assert mismatches(path) == []
+
+
+def test_a_file_saved_on_windows_works(saved):
+    assert mismatches(saved(GOOD.replace("\n", "\r\n"), "utf-8-sig")) == []
+
+
+def test_a_mismatch_shows_expected_and_actual_and_exits_with_1(saved):
+    path = saved(f'{GOOD}expect.speech = ["hit"]\n')
+    text, data = invoke(path), invoke(path.parent, "--json")
+    assert (text.exit_code, data.exit_code, invoke(saved(GOOD)).exit_code) == (1, 1, 0)
+    assert 'FAIL  step 1 speech: expected ["hit"], actual ["computed"]' in text.output
+    report = json.loads(data.output)
+    assert (report["passed"], report["failed"]) == (0, 1)
+    assert report["scenarios"][0]["checks"][1] == {
+        "name": "step 1 speech",
+        "expected": ["hit"],
+        "actual": ["computed"],
+        "passed": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TITLE + SAY, "expect: the scenario expects nothing"),
+        (TITLE + SAY + "expect = {}", "step 1, expect: it expects nothing"),
+        (GOOD + "expect.outcom = 1", "step 1, expect, outcom: unknown field; did you mean outcome"),
+        (GOOD.replace("text =", "txet ="), "step 1, txet: unknown field; did you mean text"),
+        (GOOD.replace("[[step]]", "[[steps]]"), "steps: unknown field; did you mean step"),
+        (GOOD + '[[step]]\ndo = "bargein"', "step 2: do is 'bargein', but must be one of: ask"),
+        (GOOD + '[[step]]\ndo = "say"', "step 2: say needs text"),
+        (GOOD + "standalone = true", "step 1: standalone does not go with say"),
+        (GOOD + 'during = "lunch"', "step 1, during: Input should be 'store read'"),
+        (GOOD + "at = 1\nafter = 1", "step 1: give at or after, not both"),
+        (GOOD + "after = nan", "step 1, after"),
+        (GOOD + "after = true", "step 1, after"),
+        (GOOD + 'caller = "bob"', "step 1, caller: bob is not under"),
+        (GOOD + '[[step]]\ndo = "ask"\ntext = "why"', "step 2, text: this question is not under"),
+        (GOOD + '[[step]]\ndo = "wait"\nexpect.heard = ""', "expect.heard goes only with"),
+        (GOOD + '[[step]]\ndo = "fault"\npart = "store"\nfault = "lost"', "step 2: fault is"),
+        (GOOD + '[[step]]\ndo = "switch"\ncontext.voic = "a"', "context has no field voic"),
+        (GOOD + '[replies]\nhi = "[balance]"', "replies, hi: there is no tool balance"),
+        (GOOD + '[replies]\nhi = "{balance}"', "replies, hi: nothing fills"),
+        (GOOD + '[tools.a]\nreturns = "b"\ninvalidates = ["c"]', "tools, a, invalidates"),
+        (GOOD + '[callers.ann]\nlocale = "English"', "callers, ann: locale must be"),
+        (GOOD + "[settings]\nleed = 1", "settings, leed"),
+        (GOOD + "[world]\nvoise = 1", "world, voise: unknown field; did you mean voice"),
+        (GOOD + "oops", "not valid TOML"),
+        ("a = " + "[" * 100_000, "nested too deeply"),
+        ("#" * (2**20 + 1), "larger than the limit"),
+        ("", "title: Field required"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_a_mistake_is_refused_with_its_file_and_field(saved, text, message):
+    with pytest.raises(InputError) as refusal:
+        scenario_file.load(path := saved(text))
+    assert str(refusal.value).startswith(f"{path}: ")
+    assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ('[[step]]\ndo = "interrupt"\nduring = "tool write"', "step 2, during: no tool write came"),
+        ('[[step]]\ndo = "interrupt"\non_hearing = "closed"', "step 2, on_hearing"),
+        ('after = 5\n[[step]]\ndo = "interrupt"\nat = 1', "step 2, at: the step before it"),
+        ("[world]\nvoice = 9999\n[settings]\nprovider_timeout = 99999", "had not ended after 600"),
+        ('[[step]]\ndo = "wait"\nafter = 9999999', "hang up before a long wait"),
+    ],
+)
+def test_a_scenario_that_would_never_end_fails_with_a_message(saved, monkeypatch, rest, message):
+    monkeypatch.setattr(loop, "MAX_ROUNDS", 5000)
+    [mismatch] = mismatches(saved(GOOD + rest))
+    assert message in mismatch.actual
+
+
+def test_the_report_shows_the_barge_in_the_clear_and_the_discarded_audio(tmp_path):
+    report = tmp_path / "new" / "report.html"
+    assert invoke(ROOT / "scenarios/barge-in/all-submitted.toml", "--report", report).exit_code == 0
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page()
+        page.goto(report.as_uri())
+        left = {
+            mark.text_content(): mark.bounding_box()["x"] for mark in page.locator(".mark").all()
+        }
+        browser.close()
+    assert left["One two"] < left["barge-in"] == left["clear 1"] < left["clear 1 acknowledged"]
+    assert left["One two"] < left["discarded: three four five."]
+
+
+def test_the_manual_names_every_field_and_its_example_passes(saved):
+    page = (ROOT / "docs/scenarios.md").read_text(encoding="utf-8")
+    names = [
+        name for it in (Caller, Expectation, Step, ToolSpec, World) for name in it.model_fields
+    ]
+    names += [*EVENTS, *FAULTS, *(fault for faults in FAULTS.values() for fault in faults)]
+    assert [name for name in names if f"`{name}`" not in page] == []
+    assert mismatches(saved(page.split("```toml\n")[1].split("```")[0])) == []
