@@ -1,7 +1,7 @@
 """The gateway under load, as a real `voicecache serve` process on loopback. Linux only.
 
     python benchmarks/gateway.py proxy [--requests 400] [--store URL]
-    python benchmarks/gateway.py calls [--calls 300] [--seconds 20] [--store URL]
+    python benchmarks/gateway.py calls [--calls 300] [--seconds 20] [--fresh 0.5] [--store URL]
 
 `proxy` times the first byte of a body from an instant upstream, directly and through the gateway
 in turn. `calls` holds WebSocket calls that speak without pause and counts their underruns.
@@ -13,6 +13,7 @@ import hashlib
 import itertools
 import json
 import os
+import random
 import statistics
 import sys
 import tempfile
@@ -34,6 +35,8 @@ AUTHORIZATION = {"Authorization": f"Bearer {KEY}"}
 BYTES_PER_SECOND = 24000 * 2
 #: As in the demo page: playout starts this long after the first audio of a turn arrives.
 HEAD_ROOM = 0.02
+#: Calls begin evenly over the length of a turn, so that their turns do not begin together.
+TURN_SECONDS = 8
 SENTENCE = "sentence {} of this reply goes on for about two seconds, in twenty words or so, {}."
 
 
@@ -177,11 +180,14 @@ class Tally:
     outcomes: list[str] = field(default_factory=list)
 
 
-async def caller(session: aiohttp.ClientSession, url: str, number: int, tally: Tally) -> None:
-    """Plays by the clock and acknowledges each mark then. Every other question is a repeat."""
+async def caller(
+    session: aiohttp.ClientSession, url: str, number: int, fresh: float, tally: Tally
+) -> None:
+    """Plays by the clock, and acknowledges each mark then. A `fresh` question was never asked."""
     loop = asyncio.get_running_loop()
     due: asyncio.Queue[tuple[float, int]] = asyncio.Queue()
-    questions = (f"topic {turn // 2}" for turn in itertools.count(number % 2))
+    draw = random.Random(number).random
+    questions = (f"{number}x{turn}" if draw() < fresh else "common" for turn in itertools.count())
     headers = {"VoiceCache-Subject": f"caller-{number}"}
     async with session.ws_connect(f"{url}/v1/conversation", headers=headers) as socket:
 
@@ -211,7 +217,7 @@ async def caller(session: aiohttp.ClientSession, url: str, number: int, tally: T
                 elif fields["type"] in ("ready", "end"):
                     tally.outcomes += [fields["outcome"]] if "outcome" in fields else []
                     runs_out = None
-                    await socket.send_json({"type": "ask", "text": f"{number} {next(questions)}"})
+                    await socket.send_json({"type": "ask", "text": next(questions)})
             tally.outcomes.append("dropped")
         finally:
             acknowledging.cancel()
@@ -226,7 +232,7 @@ def stolen_seconds() -> float:
     return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
-async def calls(store: str, count: int, seconds: float) -> None:
+async def calls(store: str, count: int, seconds: float, fresh: float) -> None:
     folder = json.dumps(os.path.dirname(__file__))
     tables = f'[conversation]\nagent = "gateway:agent"\nvoice = "v"\nfolder = {folder}\n'
     tally, connector = Tally(), aiohttp.TCPConnector(limit=0)
@@ -236,8 +242,8 @@ async def calls(store: str, count: int, seconds: float) -> None:
     ):
         tasks = []
         for number in range(count):
-            tasks.append(asyncio.create_task(caller(session, url, number, tally)))
-            await asyncio.sleep(5 / count)
+            tasks.append(asyncio.create_task(caller(session, url, number, fresh, tally)))
+            await asyncio.sleep(TURN_SECONDS / count)
         await asyncio.sleep(1)
         tally.counting, cpu = True, cpu_seconds(pid)
         await asyncio.sleep(seconds)
@@ -262,11 +268,12 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=400)
     parser.add_argument("--calls", type=int, default=300)
     parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--fresh", type=float, default=0.5, help="the share of turns that miss")
     given, started, stolen = parser.parse_args(), time.monotonic(), stolen_seconds()
     if given.what == "proxy":
         asyncio.run(proxy(given.store, given.requests))
     elif given.what == "calls":
-        asyncio.run(calls(given.store, given.calls, given.seconds))
+        asyncio.run(calls(given.store, given.calls, given.seconds, given.fresh))
     else:
         asyncio.run(upstream())
     share = (stolen_seconds() - stolen) / (time.monotonic() - started) / (os.cpu_count() or 1)
