@@ -185,4 +185,5 @@ def test_withdraw_from_the_command_line(tmp_path, monkeypatch):
     said = run(
         "withdraw", "um when do you open", "--tenant", "acme", "--config", tmp_path / "v.toml"
     )
-    assert (said, asyncio.run(asked())) == ("Withdrawn. Aliases deleted: 1\n", Source.COMPUTED)
+    assert said.startswith("Withdrawn. Aliases deleted: 1\n")
+    assert asyncio.run(asked()) is Source.COMPUTED

@@ -187,6 +187,16 @@ async def test_processes_share_matches_withdrawals_and_purges(shared_store):
             await eventually(other, f"hi {ASKED}", Source.COMPUTED)
 
 
+@pytest.mark.parametrize("only", [{}, {"text": "when do you open"}, {"subject": "caller-1"}])
+async def test_a_purge_does_not_undo_a_withdrawal(only, tmp_path):
+    async with open_answers(approved=[approved(tmp_path / "a.csv", HOURS)]) as cache:
+        await cache.responses.withdraw("other", "hi when do you open")
+        await cache.responses.withdraw("acme", "when do you open")
+        await cache.purge("acme", **only)
+        assert await source(cache, "when do you open") is Source.COMPUTED
+        assert await source(cache, "hi when do you open") is Source.APPROVED
+
+
 async def test_another_embedder_or_file_starts_afresh(shared_store, tmp_path):
     async with open_answers(shared_store, approved=[approved(tmp_path / "a.csv", HOURS)]) as cache:
         await ask(cache, ASKED)

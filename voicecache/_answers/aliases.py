@@ -16,9 +16,7 @@ from voicecache._caches import withdrawals
 from voicecache._caches.core import Core
 from voicecache._caches.responses import REPLY, Asked, Reply
 from voicecache._caches.vault import Codec, Entry, Found
-from voicecache._errors import StoreError
 from voicecache._keys import encode
-from voicecache._outcomes import Lookup
 from voicecache.ports import Key
 
 
@@ -38,7 +36,7 @@ class Pointer:
 
 
 _ALIAS = Codec(lambda pointer: encode(astuple(pointer)), Pointer.from_bytes)
-_UNKEPT = Codec(_ALIAS.encode, _ALIAS.decode, keep=False)
+_FORM = Codec(_ALIAS.encode, _ALIAS.decode, keep=False)
 
 
 class Aliases:
@@ -46,17 +44,8 @@ class Aliases:
         self._core = core
         self._vault = core.vault
 
-    async def read(self, asked: Asked, revision: str) -> Found[Pointer] | None:
-        """The question's alias. None if the question is withdrawn."""
-        key = self._alias_key(asked, revision)
-        if found := self._vault.peek(key):
-            return found
-        keys = [withdrawals.key(self._core.keys, key.tenant, key.topic), key]
-        # An alias is not kept in memory by this read, where it would hide a withdrawal beside it.
-        record, found = await self._vault.read(keys, [withdrawals.RECORD, _UNKEPT])
-        if found.fence is None:
-            raise StoreError("the store did not answer")
-        return found if record.outcome in (Lookup.MISSING, Lookup.EXPIRED) else None
+    async def read(self, asked: Asked, revision: str) -> Found[Pointer]:
+        return await self._read(self._alias_key(asked, revision), _ALIAS)
 
     async def promote(
         self, asked: Asked, pointer: Pointer, expires: float, seen: Found[Pointer]
@@ -65,14 +54,14 @@ class Aliases:
         await self._vault.put(self._alias_key(asked, pointer.revision), _ALIAS, entry, seen.fence)
 
     async def by_form(self, asked: Asked, form: str, revision: str) -> Pointer | None:
-        found = await self._read(self._form_key(asked, form, revision), _UNKEPT)
+        found = await self._read(self._form_key(asked, form, revision), _FORM)
         return found.entry.value if found.entry else None
 
     async def index(self, asked: Asked, form: str, revision: str, source: Entry[Reply]) -> None:
         key = self._form_key(asked, form, revision)
         pointer = Pointer(asked.key, source.value.mark, 1.0, revision)
-        fence = (await self._read(key, _UNKEPT)).fence
-        await self._vault.put(key, _UNKEPT, Entry(pointer, source.created, source.expires), fence)
+        fence = (await self._read(key, _FORM)).fence
+        await self._vault.put(key, _FORM, Entry(pointer, source.created, source.expires), fence)
 
     async def follow(self, pointer: Pointer) -> Entry[Reply] | None:
         if pointer.source is None:

@@ -16,9 +16,11 @@ from voicecache._answers.rewording import RULES, closeness, has_guards
 from voicecache._caches.core import Core
 from voicecache._caches.responses import Asked, Reply, Substitute
 from voicecache._caches.vault import Entry
+from voicecache._caches.withdrawals import is_withdrawn
 from voicecache._errors import InputError
 from voicecache._events import logger
 from voicecache._outcomes import Lookup, Source
+from voicecache._speech.text import normalise
 
 T = TypeVar("T")
 
@@ -83,8 +85,8 @@ class Tier:
             return "missing", None
         revision = self._core.keys.digest((self._revision, learns, book and book.revision))
         alias = await self._aliases.read(asked, revision)
-        if alias is None:
-            return "withdrawn", None
+        if alias.fence is None:
+            return "unavailable", None
         if alias.entry and (found := await self._follow(asked, alias.entry.value, book)):
             return "alias", found._replace(substitute=replace(found.substitute, lookup=Lookup.HIT))
         found = None
@@ -98,6 +100,8 @@ class Tier:
             found = await self._learned(asked)
         if found is None:
             return "missing", None
+        if await is_withdrawn(self._core, context.tenant, normalise(asked.text)):
+            return "withdrawn", None
         if self._answers.shadow is None:
             core, pointer = self._core, replace(found.pointer, revision=revision)
             expires = min(found.substitute.expires, core.clock() + core.settings.response_ttl)

@@ -4,23 +4,34 @@ from voicecache._caches.core import Core
 from voicecache._caches.vault import Codec, Entry
 from voicecache._errors import StoreError
 from voicecache._keys import BLANK, Keys
+from voicecache._outcomes import Lookup
 from voicecache.ports import Key, Selector
 
 TTL = 365 * 86400.0
 #: The kind of entry that a withdrawal deletes.
 ALIAS = "alias"
-RECORD: Codec[None] = Codec(lambda _: b"", lambda _: None, keep=False)
-
-
-def key(keys: Keys, tenant: str, topic: str) -> Key:
-    """It shares its topic with the question's aliases, so that one read finds both."""
-    return Key(tenant, "withdrawal", BLANK, topic, keys.digest(("withdrawal", tenant, topic)))
+_RECORD: Codec[None] = Codec(lambda _: b"", lambda _: None, keep=False)
 
 
 async def withdraw(core: Core, tenant: str, question: str) -> int:
     keys, now = core.keys, core.clock()
-    record = key(keys, keys.tenant(tenant), keys.text_topic(tenant, question))
+    record = _key(keys, tenant, question)
     # First the record, then the purge, whose new fence refuses a promotion that missed it.
-    if not await core.vault.overwrite(record, RECORD, Entry(None, now, now + TTL)):
+    if not await core.vault.overwrite(record, _RECORD, Entry(None, now, now + TTL)):
         raise StoreError("the store did not take the withdrawal")
-    return await core.vault.purge(Selector(record.tenant, ALIAS, topic=record.topic), dry_run=False)
+    aliases = Selector(keys.tenant(tenant), ALIAS, topic=record.topic)
+    return await core.vault.purge(aliases, dry_run=False)
+
+
+async def is_withdrawn(core: Core, tenant: str, question: str) -> bool:
+    """Ask after reading the fence under which the question would be promoted."""
+    [found] = await core.vault.read_alone([_key(core.keys, tenant, question)], [_RECORD])
+    if found.outcome is Lookup.UNAVAILABLE:
+        raise StoreError("the store did not answer")
+    return found.outcome not in (Lookup.MISSING, Lookup.EXPIRED)
+
+
+def _key(keys: Keys, tenant: str, question: str) -> Key:
+    """Not under the tenant's own label, where a purge would bring the wrong match back."""
+    label, topic = keys.digest(("withdrawals", tenant))[:32], keys.text_topic(tenant, question)
+    return Key(label, "withdrawal", BLANK, topic, keys.digest(("withdrawal", label, topic)))

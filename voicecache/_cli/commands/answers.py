@@ -69,6 +69,7 @@ def withdraw(
             return await cache.responses.withdraw(tenant, question)
 
     print(f"Withdrawn. Aliases deleted: {asyncio.run(run()):,}")
+    print("A full store can evict this. To be sure, approve the question with an empty answer.")
 
 
 def _described(report: dict[str, Any]) -> str:
