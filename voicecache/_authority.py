@@ -71,8 +71,8 @@ class LeasedAuthority:
 
         With `permission`, stop only the contexts that hold it. Call this on the event loop.
         """
-        checked_name("tenant", tenant)
-        self._revoked.setdefault(tenant, set()).add((subject, permission))
+        revocation = _checked_revocation(tenant, subject, permission)
+        self._revoked.setdefault(tenant, set()).add(revocation)
         for context in [each for each in self._watchers if each.tenant == tenant]:
             if self._is_revoked(context):
                 self._notify(context)
@@ -81,8 +81,9 @@ class LeasedAuthority:
         self, tenant: str, subject: str | None = None, *, permission: str | None = None
     ) -> None:
         """Undo the `revoke` that had these arguments. Your check decides again."""
+        revocation = _checked_revocation(tenant, subject, permission)
         revocations = self._revoked.get(tenant, set())
-        revocations.discard((subject, permission))
+        revocations.discard(revocation)
         if not revocations:
             self._revoked.pop(tenant, None)
         for claim in [*self._leases, *self._asking]:
@@ -172,6 +173,15 @@ class LeasedAuthority:
                 changed()
             except Exception as error:
                 logger.warning("a revocation watcher raised %s", type(error).__name__)
+
+
+def _checked_revocation(tenant: str, subject: str | None, permission: str | None) -> _Revocation:
+    """An id of another type would match no context, and so revoke nothing."""
+    checked_name("tenant", tenant)
+    return (
+        None if subject is None else checked_name("subject", subject),
+        None if permission is None else checked_name("permission", permission),
+    )
 
 
 def _as_verdict(answer: object) -> Verdict:

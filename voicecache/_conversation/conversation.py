@@ -14,7 +14,7 @@ from voicecache._caches.core import checked_sharing
 from voicecache._caches.responses import Question
 from voicecache._context import Context, checked_context
 from voicecache._conversation.dispatch import Dispatcher
-from voicecache._conversation.history import Passage, Record
+from voicecache._conversation.history import Passage, Record, newest
 from voicecache._conversation.ledger import Ledger
 from voicecache._conversation.metronome import Metronome
 from voicecache._conversation.playback import Playback
@@ -113,6 +113,7 @@ class Conversation:
         )
         self._require_open()
         self._supersede(Outcome.INTERRUPTED, "superseded")
+        self._records = newest(self._records)
         earlier = tuple(self._records)
         return self._begin(
             Record(question.text),
@@ -258,7 +259,7 @@ class Conversation:
         floor = self._playback.floor
         if run.may_play.is_set() and floor.settled < floor.submitted:
             self._playback.clear()
-        if outcome is Outcome.COMPLETED and run.saw_history:
+        if outcome is Outcome.COMPLETED and run.reports:
             self._dispatcher.reported()
         self._advance()
         self._deliver(run, result)

@@ -9,6 +9,9 @@ from voicecache._caches.tool_results import Write
 from voicecache._speech.text import visible_length, visible_prefix
 from voicecache.ports import Message, ToolCall
 
+#: Characters of earlier turns. Even if JSON escapes each one, they fit in a key.
+MAX_HISTORY = 500_000
+
 
 @dataclass(slots=True, repr=False)
 class Exchange:
@@ -73,9 +76,27 @@ class Record:
             for call, content in answered:
                 yield Message(role="tool", content=content, tool_call_id=call.id)
 
+    def size(self) -> int:
+        """In characters, and a little for each step so that many tiny turns count too."""
+        size = len(self.question or "")
+        for step in self.steps:
+            size += 10 + sum(map(len, step.deltas))
+            size += sum(len(it.call.arguments) + len(it.content() or "") for it in step.exchanges)
+        return size + 10
+
     def forget_reads(self) -> None:
         for step in self.steps:
             step.exchanges = [each for each in step.exchanges if each.write is not None]
+
+
+def newest(records: list[Record]) -> list[Record]:
+    """The latest whole turns that fit in `MAX_HISTORY`."""
+    size = 0
+    for kept, record in enumerate(reversed(records)):
+        size += record.size()
+        if size > MAX_HISTORY:
+            return records[len(records) - kept :]
+    return records
 
 
 def to_output(value: object) -> str:

@@ -12,6 +12,7 @@ from voicecache._conversation.tool import Reading, Tool
 from voicecache._conversation.turn import Part, Run
 from voicecache._errors import Refused
 from voicecache._outcomes import Outcome, Sharing
+from voicecache._speech.text import speakable
 from voicecache.ports import Message, ModelRequest, Responder
 
 MAX_STEPS = 12
@@ -34,7 +35,6 @@ class Replier:
         offered = {tool.name: tool for tool in self.tools if _offered(tool, run, standalone)}
         opening = [Message(role="system", content=self.instructions)] if self.instructions else []
         if not standalone:
-            run.saw_history = True
             opening += [each for record in earlier for each in record.messages(record.heard)]
         sharing = Sharing.TENANT if standalone and run.sharing is not Sharing.NONE else run.sharing
         for number in range(MAX_STEPS):
@@ -67,6 +67,7 @@ class Replier:
                     else:
                         calls.append(item)
             if step.truncated or not calls:
+                run.reports = not (standalone or step.truncated) and speakable(passage.text)
                 return
             if len(calls) > MAX_CALLS:
                 raise Refused(Outcome.FAILED, "too_many_tool_calls")

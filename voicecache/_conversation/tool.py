@@ -63,8 +63,9 @@ class Tool:
     ) -> Callable[[Callable[[Context, A], Awaitable[object]]], "Tool"]:
         """Declare `async def tool(context, arguments)` free of side effects.
 
-        Its result is reused, and may be spoken of, for at most `ttl` seconds. A tool shared in the
-        tenant is not told the subject.
+        Its result is reused for at most `ttl` seconds, and the turn that read it must be spoken
+        within them. Later turns still see it in history. A tool shared in the tenant is not told
+        the subject.
         """
         effect = Reading(checked_seconds("ttl", ttl), checked_sharing(sharing))
         return lambda run: _declare(run, arguments, effect, name, revision, permission, timeout)

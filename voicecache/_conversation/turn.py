@@ -88,8 +88,8 @@ class Run:
     expires: float = math.inf
     first_audio: float | None = None
     phases: Mapping[str, float] | None = None
-    #: The model was shown the call so far, so its reply could tell of earlier writes.
-    saw_history: bool = False
+    #: The model knew the outcome of every write, and then gave a whole reply with words in it.
+    reports: bool = False
     ended: bool = False
     #: Each stops watching a context that no later turn uses.
     unwatch: list[Callable[[], None]] = field(default_factory=list)

@@ -181,6 +181,7 @@ def _was_reported(write: Request, first: TurnLog, second: TurnLog) -> bool:
         and not turn.step.standalone
         and turn.result is not None
         and turn.result.outcome is Outcome.COMPLETED
+        and turn.frames
         for turn in write.call.turns
     )
 
