@@ -79,6 +79,11 @@ async def test_a_head_start_with_real_speech_is_as_long_as_the_sentence_and_keep
     assert audio.endswith(whole[-FORMAT.bytes_per_second // 2 :])
 
 
+async def test_characters_that_are_not_text_are_left_out(piper):
+    _, words = await rendered(piper, "Hi \ud83d there\0 now.")
+    assert words[-1].text == "now."
+
+
 async def test_a_short_clause_is_not_made_louder_than_a_sentence(piper):
     short, _ = await rendered(piper, "Hm,")
     assert np.abs(samples.decode(short, FORMAT)).max() < 30_000

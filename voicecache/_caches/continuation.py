@@ -10,9 +10,7 @@ from voicecache._speech.samples import size
 from voicecache.ports import AudioFormat
 
 # In seconds.
-#: How much of either piece is measured,
-_MEASURED = 2.0
-#: and the least speech that shows a level.
+#: The least speech that shows a level.
 _ENOUGH_SPEECH = 0.15
 #: Live audio is awaited for measuring only while the caller has this much left to hear.
 _RESERVE = 0.1
@@ -55,11 +53,12 @@ class Continuation(Recording):
 
     async def _join(self, previous: Recording) -> bytes:
         """Set the gain, and trim surplus silence or give what is missing."""
-        format, pace, measured = self._format, self._pace, size(_MEASURED, self._format)
-        before = joins.edges(previous.arrived().audio[-measured:], format)
-        await self._gather(lambda: len(self._held) >= measured, pace.runs_out - _RESERVE)
-        await self._gather(lambda: bool(self._held), None)
-        after = joins.edges(bytes(self._held[:measured]), format)
+        format, pace, measured = self._format, self._pace, size(joins.MEASURED, self._format)
+        before = joins.measure(previous.arrived(), "finish", format)
+        if self._reader is not None:
+            await self._gather(lambda: len(self._held) >= measured, pace.runs_out - _RESERVE)
+            await self._gather(lambda: bool(self._held), None)
+        after = joins.measure(self.arrived(), "start", format)
         if not (before.trailing or after.leading):  # a voice that never pauses is left as it is
             return b""
         if min(before.speech, after.speech) >= _ENOUGH_SPEECH:

@@ -25,10 +25,22 @@ class Mark(NamedTuple):
         return Mark(self.offset, start, end)
 
 
+class Edges(NamedTuple):
+    """Seconds of quiet before and after the speech in some audio, and of that speech."""
+
+    leading: float
+    trailing: float
+    speech: float
+    #: The root mean square of the speech.
+    level: float
+
+
 @dataclass(frozen=True, slots=True)
 class Clip:
     audio: bytes = field(repr=False)
     marks: tuple[Mark, ...] = ()
+    #: What joins have measured of its two ends. It stays with a clip in memory, and is not stored.
+    ends: dict[str, Edges] = field(default_factory=dict, repr=False, compare=False)
 
     def words_up_to(self, text: str, offset: int) -> int:
         """How many marks cover `text[:offset]`, or 0 unless one of them ends just there."""

@@ -1,13 +1,13 @@
 """Cutting a rendering where clauses meet, and measuring the edges at which pieces are joined."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voicecache._speech import samples
-from voicecache._speech.clip import Clip, Mark
+from voicecache._speech.clip import Clip, Edges, Mark
 from voicecache._speech.samples import Signal
 from voicecache.ports import AudioFormat
 
@@ -16,19 +16,18 @@ MIN_PAUSE, MAX_PAUSE = 0.16, 0.4
 #: In decibels. Clauses of one rendering differ by the first, and no gain exceeds the second.
 LEVEL_TOLERANCE, MAX_GAIN = 2.0, 9.0
 FADE = 0.005
+MEASURED = 2.0
 _WINDOW = 0.01
 #: Quiet is 26 dB under the loudest window, and anything under -54 dB of full scale.
 _QUIET, _FLOOR = 0.05, 64.0
 
 
-class Edges(NamedTuple):
-    """Seconds of quiet before and after the speech in some audio, and of that speech."""
-
-    leading: float
-    trailing: float
-    speech: float
-    #: The root mean square of the speech.
-    level: float
+def measure(clip: Clip, end: Literal["start", "finish"], format: AudioFormat) -> Edges:
+    """The edges of `MEASURED` seconds at one end."""
+    if end not in clip.ends:
+        size = samples.size(MEASURED, format)
+        clip.ends[end] = edges(clip.audio[:size] if end == "start" else clip.audio[-size:], format)
+    return clip.ends[end]
 
 
 def edges(audio: bytes, format: AudioFormat) -> Edges:

@@ -73,8 +73,8 @@ class Piper:
 
 
 def _literal(text: str) -> str:
-    """Piper reads what is between double brackets as raw phonemes."""
-    return re.sub(r"\[(?=\[)", "[ ", text)
+    """Piper reads double brackets as raw phonemes, and fails on a NUL or half a surrogate pair."""
+    return re.sub(r"\[(?=\[)", "[ ", re.sub("[\0\ud800-\udfff]", " ", text))
 
 
 def _word_phonemizer(voice: "PiperVoice") -> Callable[[str], list[str]]:
