@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -53,6 +55,18 @@ async def test_a_dead_store_costs_a_miss_and_not_the_request(vendors, redis_serv
         redis_server.kill()
         reply = await proxy.send(SPEECH, speech())
     assert (reply.status, reply.cache) == (200, "fwd=miss; detail=unavailable")
+
+
+async def test_a_repeat_does_not_wait_for_a_store_that_is_slow_to_write(vendors, tmp_path):
+    settings = {"store": f"sqlite:///{tmp_path}/db", "cache": {"lookup_timeout": 0.5}}
+    async with front(vendors.url, **settings) as proxy:
+        await proxy.send(CHAT, chat())
+        await proxy.gateway.cache.flush()
+        with closing(sqlite3.connect(tmp_path / "db", isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            replies = [await proxy.send(SPEECH, speech()) for _ in range(2)]
+            still_storing = bool(len(proxy.gateway.cache._core.background))
+    assert replies[0].body == replies[1].body and still_storing
 
 
 async def test_an_end_user_is_named_only_with_permission_and_is_never_counted(vendors):

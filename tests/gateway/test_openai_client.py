@@ -64,3 +64,22 @@ async def test_errors_arrive_as_the_clients_own(proxy, vendors):
             await reply(client, True, chat())
         assert (await reply(client, True, chat())).choices[0].message.content == "Hello there."
     assert bad.value.param == "messages" and len(vendors.chats) == 2
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_the_semantic_tiers_path_passes_on_tools_and_failures(vendors, streamed):
+    state = {"extra_headers": {"VoiceCache-Dialogue-State": "menu"}}
+    tools = [{"type": "function", "function": {"name": "book", "strict": True}}]
+    async with front(vendors.url, answers={"learn": False}) as proxy, client_of(proxy) as client:
+        vendors.reply = lambda body: ["One moment.", Call("book", {"day": "Monday"})]
+        for _ in range(2):
+            (choice,) = (await reply(client, streamed, chat(tools=tools) | state)).choices
+            assert (choice.message.content, choice.finish_reason) == ("One moment.", "tool_calls")
+            assert choice.message.tool_calls[0].function.arguments == '{"day": "Monday"}'
+        vendors.reply = lambda body: "Hello there."
+        vendors.fail("there", "drop", kind="chat")
+        with pytest.raises(Exception, match=r"502|peer closed|Connection error"):
+            await reply(client, streamed, chat() | state)
+        replies = [await reply(client, streamed, chat() | state) for _ in range(2)]
+    assert [each.choices[0].message.content for each in replies] == ["Hello there."] * 2
+    assert len(vendors.chats) == 4 and replies[1].usage.total_tokens == 0

@@ -5,9 +5,11 @@ from typing import Any
 from voicecache._errors import ProviderError
 from voicecache._gateway.bodies import to_json
 from voicecache._gateway.event_stream import END, EventReader
+from voicecache.providers._openai import NATURAL_ENDS
 
 #: The fields of a delta that are known to add up by being joined.
 _TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
+_SPOKEN_ENDS = tuple(end for end in NATURAL_ENDS if end != "tool_calls")
 NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 LAST_EVENT = b"data: [DONE]\n\n"
 
@@ -87,7 +89,7 @@ def is_reusable(completion: Any) -> bool:
 
 def _is_plain_reply(choice: object) -> bool:
     match choice:
-        case {"finish_reason": "stop", "message": dict(message)}:
+        case {"finish_reason": end, "message": dict(message)} if end in _SPOKEN_ENDS:
             said = (message.get(name) for name in ("content", "refusal", "audio"))
             calls = message.get("tool_calls") or message.get("function_call")
             return not calls and any(it.strip() if isinstance(it, str) else it for it in said)

@@ -33,6 +33,11 @@ def cache_status(source: Source, lookup: Lookup | None) -> str:
     return f"{forwarded}; collapsed" if source is Source.JOINED else forwarded
 
 
+class _Response(web.StreamResponse):
+    # As aiohttp does for a whole response: the headers share a packet with the first bytes.
+    _send_headers_immediately = False
+
+
 class Delivery:
     """Use it in `with`, then return its `response`.
 
@@ -44,7 +49,7 @@ class Delivery:
         self, request: web.Request, cache: VoiceCache, badge: Badge, context: Context
     ) -> None:
         self.gate = cache.gate(context, badge)
-        self.response: web.StreamResponse = web.StreamResponse()
+        self.response: web.StreamResponse = _Response()
         #: Parameters for `Cache-Status`, once they are known.
         self.status = ""
         #: Unix time from which the answer must not be sent.

@@ -111,7 +111,7 @@ class Relay:
         if exchange.keys:
             # A client that asks again the moment it has read an answer should get a hit.
             if storing := self._storing.get(exchange.keys[0]):
-                await asyncio.wait([storing])
+                await asyncio.wait([storing], timeout=core.vault.store.lookup_timeout)
             _, found = await core.lookup(context, exchange.keys, ANSWER, delivery.gate)
             if found.entry and max(0, core.clock() - found.entry.created) < max_age:
                 await _send_stored(core, exchange, found.entry, delivery)

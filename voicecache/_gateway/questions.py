@@ -99,10 +99,9 @@ async def _ask(
                 yield text
     if stream.finish is None:
         raise ProviderError("the upstream's stream ended before its reply did")
-    truncated = stream.finish not in ("stop", "tool_calls")
-    for call in () if truncated else stream.calls.values():
+    for call in () if stream.truncated else stream.calls.values():
         yield ToolCall(**call)
-    yield Done(truncated=truncated, tokens=stream.tokens)
+    yield Done(truncated=stream.truncated, tokens=stream.tokens)
 
 
 async def _send_whole(

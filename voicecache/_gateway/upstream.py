@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache
 
 import aiohttp
 from yarl import URL
@@ -28,7 +29,8 @@ def open_session() -> aiohttp.ClientSession:
 class Upstream:
     def __init__(self, session: aiohttp.ClientSession, config: ChatSection | SpeechSection) -> None:
         self._session = session
-        self._url = URL(config.url or "")
+        url = URL(config.url or "")
+        self._address = cache(lambda path: (url / path).with_query(url.query))
         self._key = key = config.key
         silence = config.timeout if "timeout" in config.model_fields_set else SILENCE
         self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
@@ -38,7 +40,7 @@ class Upstream:
         #: For a fill's own watchdog, which should not be the first to notice a silence.
         self.patience = CONNECT_TIMEOUT + silence + 1
         #: Who answers, as it enters keys.
-        self.identity = config.revision, str(self._url.with_user(None)).rstrip("/")
+        self.identity = config.revision, str(url.with_user(None)).rstrip("/")
 
     @asynccontextmanager
     async def send(self, path: str, body: bytes | None) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -46,7 +48,7 @@ class Upstream:
         try:
             response = await self._session.request(
                 "GET" if body is None else "POST",
-                (self._url / path).with_query(self._url.query),
+                self._address(path),
                 data=body,
                 headers=self._headers,
                 timeout=self._timeout,

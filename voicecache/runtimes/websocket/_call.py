@@ -133,6 +133,8 @@ class WebSocketCall:
         # Turns that are queued behind the one that plays have no speech yet.
         for report in reversed(self._reports):
             parts = report.turn.parts
+            if parts and len(parts) == report.parts_sent:
+                return
             if any(part.kind == "speech" for part in parts):
                 for part in () if report.turn.done else parts[report.parts_sent :]:
                     text = part.text if part.kind == "speech" else ""
