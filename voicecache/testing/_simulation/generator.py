@@ -76,7 +76,7 @@ class _Plan:
         self._asks = self._pick((0.0, 0.5, 0.8, 1.0))
         self._standalone = self._pick((0.0, 0.0, 0.5, 1.0))
         # Sentences that open alike, and settings under which that gives a head start.
-        self._chorus = chance.random() < 0.15
+        self._chorus = chance.random() < 0.17
         if self._chorus:
             self._texts, self._asks = [it for it in _TEXTS if it.startswith("Your")], 0.0
         # One person on several lines at once, so that fills are joined.
@@ -85,7 +85,7 @@ class _Plan:
             self._texts, self._questions = self._texts[:1], self._questions[:1]
             self._troubles += ["barge-in"] * 2
         # So many streamed replies that head starts begin while the model is still writing.
-        self._seasoned = self._chorus and chance.random() < 0.08
+        self._seasoned = self._chorus and chance.random() < 0.1
         if self._seasoned:
             self._questions, self._asks, self._standalone = ["code"], 1.0, 0.0
         self._callers = self._cast()
@@ -168,7 +168,8 @@ class _Plan:
             trouble, fault = self._pick(self._troubles), {}
             if trouble in FAULTS and self._random.random() < 0.7:
                 steps.append(fault := self._fault(trouble, caller) | timing)
-                trouble = self._pick((*self._troubles, "barge-in", "revoke"))
+                others = () if fault["part"] == "sink" else self._troubles
+                trouble = self._pick((*others, "barge-in", "revoke"))
                 timing = {"after": 0.0}
             steps.append(wanted | timing)
             moment = self._moment(caller, wanted, fault)
@@ -223,8 +224,9 @@ class _Plan:
             points += ["model request", "model stream", "model stream"]
             points += ["tool read"] * 2 * ("[" in _REPLIES[turn["text"]])
             points += ["confirmation", "tool write"] * 10 * (turn["text"] == "book")
-        points += ["speech request"] * 4 * ("purge" in self._troubles)
-        points += ["full sink"] * 20 * (fault.get("fault") == "full")
+        if "purge" in self._troubles:  # it matters most while a fill is in flight
+            points += [it for it in points if it.endswith("request") or it == "tool read"] * 3
+        points += ["full sink"] * 2 * len(points) * (fault.get("fault") == "full")
         return {"during": self._pick(points), "whose": caller}
 
     def _upset(self, trouble: str, caller: str) -> list[dict[str, Any]]:

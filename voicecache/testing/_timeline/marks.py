@@ -64,7 +64,8 @@ class Timeline:
         )
 
     def add_clear(self, caller: str, number: int, sent: float, acknowledged: float | None) -> None:
-        self.marks.append(Mark("gate", f"clear {number}", sent, acknowledged, "wait", caller))
+        label = f"clear {number}, not acknowledged" if acknowledged is None else f"clear {number}"
+        self.marks.append(Mark("gate", label, sent, acknowledged, "wait", caller))
         if acknowledged is not None:
             label = f"clear {number} acknowledged"
             self.marks.append(Mark("gate", label, acknowledged, None, "good", caller))
