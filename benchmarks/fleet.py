@@ -160,7 +160,7 @@ async def outage(fault: str, calls: int = 200, healthy: float = 4) -> None:
 
 
 async def storm(rate: int, seconds: float = 4) -> None:
-    """One tenant sends 50 misses a second to a 200 ms voice with 64 slots, and another `rate`."""
+    """One tenant sends 25 misses a second to a 200 ms voice with 32 slots, and another `rate`."""
 
     async def miss(tenant: str) -> float | None:
         try:
@@ -178,14 +178,16 @@ async def storm(rate: int, seconds: float = 4) -> None:
 
     voice = FakeSynthesizer(delay=0.2)
     with redis_process() as (url, _):
-        async with open_cache(url, provider_concurrency=64) as cache:
-            quiet = await offer("quiet", 50)
-            beside, raging = await asyncio.gather(offer("quiet", 50), offer("storm", rate))
+        async with open_cache(url, provider_concurrency=32) as cache:
+            quiet = await offer("quiet", 25)
+            cpu = time.process_time()
+            beside, raging = await asyncio.gather(offer("quiet", 25), offer("storm", rate))
+            cpu = (time.process_time() - cpu) / seconds
     before, after = (ms([it for it in waits if it], 95) for waits in (quiet, beside))
     print(
         f"storm of {rate}/s: p95 {before:.0f} ms alone, {after:.0f} ms beside it, "
         f"ratio {after / before:.2f}; refused {beside.count(None)} of {len(beside)}, "
-        f"and {raging.count(None)} of the storm's {len(raging)}"
+        f"and {raging.count(None)} of the storm's {len(raging)}; CPU {cpu:.0%}"
     )
 
 
@@ -257,7 +259,8 @@ PARTS = {
     "pause": lambda: outage("pause"),
     "kill": lambda: outage("kill"),
     "flush": lambda: outage("flush"),
-    "storm": lambda: storm(500),
+    "storm-250": lambda: storm(250),
+    "storm-500": lambda: storm(500),
     "storm-1000": lambda: storm(1000),
     "scale-redis": lambda: scale("redis"),
     "scale-sqlite": lambda: scale("sqlite"),

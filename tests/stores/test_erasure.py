@@ -238,6 +238,18 @@ async def test_a_full_redis_is_still_read_and_purged(redis_server):
         assert await cache.purge("acme") == 1
 
 
+async def test_a_full_redis_still_takes_invalidations_and_the_switch(redis_server):
+    async with real_cache(redis_server.url) as one, real_cache(redis_server.url) as other:
+        await read(other, "old")
+        await source(one, sharing="tenant")
+        redis_server.client.config_set("maxmemory", 1)
+        await one.tools.invalidate(context(), "balance")
+        assert (await read(other, "new")).value == "new"
+        await one.set_sharing(False)
+    async with real_cache(redis_server.url) as started:
+        assert await source(started, subject="b") == "computed"
+
+
 async def test_a_purge_that_fails_says_so(redis_server):
     async with real_cache(redis_server.url) as cache:
         redis_server.kill()

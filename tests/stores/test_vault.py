@@ -181,7 +181,7 @@ async def test_a_pause_costs_a_turn_one_deadline_and_later_turns_nothing():
     async with open_cache(store) as cache:
         usual = await delay(cache, "a")
         store.running.clear()
-        assert await delay(cache, "b") == pytest.approx(usual + 0.04)
+        assert await delay(cache, "b") == pytest.approx(usual + 0.035, abs=1e-4)
         for subject in "cdef":
             assert await delay(cache, subject) == pytest.approx(usual)
         store.running.set()
@@ -197,7 +197,7 @@ async def test_the_breaker_opens_probes_gently_and_closes_without_a_caller(troub
             store.running.clear()
         store.error = OSError() if trouble == "error" else None
         store.latency = 0.06 if trouble == "slowness" else 0.001
-        assert sum([await first_frame(cache) for _ in range(5)]) <= 0.04
+        assert sum([await first_frame(cache) for _ in range(5)]) <= 0.0351
         store.log.clear()
         for _ in range(100):
             assert await first_frame(cache) == 0
@@ -390,7 +390,9 @@ async def test_silent_nodes_cost_one_deadline_in_all_and_leave_the_others_in_use
         store.down = silent
         for _ in range(3):
             found = [(await step(cache, request=[number]))[0] for number in range(100)]
-        assert sum(it.seconds for it in events if it.name == "lookup") == pytest.approx(0.04)
+        assert sum(it.seconds for it in events if it.name == "lookup") == pytest.approx(
+            0.035, abs=1e-4
+        )
         assert found.count("hit") == sum(
             it.topic[0] not in silent for it, _ in store._entries.items()
         )

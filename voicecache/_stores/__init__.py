@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 MEMORY = "memory://"
 SQLITE = "sqlite:///"
 _REDIS = ("redis://", "rediss://", "redis+cluster://", "rediss+cluster://")
-REMOTE_TIMEOUT = 0.04
+#: With the lookups before it and a timer that fires late, a pause costs a turn under 50 ms.
+REMOTE_TIMEOUT = 0.035
 MIN_SECRET = 32
 _MAKE_SECRET = "python -c 'import secrets; print(secrets.token_urlsafe(32))'"
 

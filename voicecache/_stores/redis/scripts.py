@@ -1,6 +1,6 @@
 """The steps that must be atomic on the server.
 
-KEYS[1] is always a shard's fence. An ordinary fence is a random token in hex. While purges run
+KEYS[1] is a shard's fence. An ordinary fence is a random token in hex. While purges run
 it is "!", a random token, and a line for each purge with the patterns of what that one deletes.
 
 Scripts are sent whole, which costs a few hundred bytes and works on a server that just restarted.
@@ -19,6 +19,11 @@ PUT = """#!lua
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
 return 1"""
+
+#: A marker is tiny, and a full server that refused it would go on serving what it withdraws.
+#: KEYS[1] is its own key. ARGV: the value, its life in ms.
+MARK = """#!lua flags=allow-oom
+return redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])"""
 
 #: KEYS[2] holds the running purges, each scored by the end of its lease.
 #: ARGV: "begin", "renew" or "end"; the purge's line; a fresh token; the lease in ms.

@@ -98,7 +98,7 @@ class RedisStore:
         tag, life = self._tag(key), max(1, math.ceil(ttl * 1000))
         command: Command
         if fence is None:
-            command = ("SET", _name(tag, key), value, "PX", life)
+            command = ("EVAL", scripts.MARK, 1, _name(tag, key), value, life)
         elif fence.startswith(_PURGING):
             return False
         else:
