@@ -18,6 +18,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from voicecache import (
@@ -31,7 +32,7 @@ from voicecache import (
     VoiceCacheError,
     WriteRejected,
 )
-from voicecache.ports import Audio, SpeechRequest
+from voicecache.ports import Audio, Message, SpeechRequest
 from voicecache.providers import Piper
 
 try:
@@ -77,6 +78,12 @@ class Depot:
         self.days[context.tenant, context.subject] = day
 
 
+async def agreed(context: Context, arguments: object, history: Sequence[Message]) -> bool:
+    """In your copy, check that the caller agreed to these very arguments."""
+    said = [message.content for message in history if message.role == "user"]
+    return bool(said) and said[-1].casefold().startswith("yes")
+
+
 class Parcels(Agent):
     def __init__(self, call: CachedCall, depot: Depot) -> None:
         super().__init__(instructions="You answer the phone for a parcel service. Be brief.")
@@ -90,9 +97,11 @@ class Parcels(Agent):
         return await self._depot.delivery_day(self._call.context)
 
     @function_tool
-    @CachedCall.write(revision="1", invalidates=["delivery_day"], scope=Sharing.SUBJECT)
+    @CachedCall.write(
+        revision="1", confirm=agreed, invalidates=["delivery_day"], scope=Sharing.SUBJECT
+    )
     async def move_delivery(self, day: str) -> str:
-        """Move the delivery to another day, once the caller has agreed to it."""
+        """Move the delivery to another day, once the caller has said yes to that."""
         await self._depot.move(self._call.context, day, idempotency_key=idempotency_key())
         return "moved"
 

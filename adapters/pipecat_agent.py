@@ -14,11 +14,12 @@ import json
 import os
 import sys
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from voicecache import AllowAll, AudioFormat, Context, VoiceCache, VoiceCacheError
-from voicecache.ports import Audio, SpeechRequest
+from voicecache.ports import Audio, Message, SpeechRequest
 from voicecache.providers import Piper
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Pipecat's turn detection loads onnxruntime
@@ -77,6 +78,12 @@ def begin_call(store: str, subject: str, *, anonymous: bool) -> CachedCall:
     return CachedCall(VoiceCache(store), context, authority=AllowAll())
 
 
+async def agreed(context: Context, arguments: object, history: Sequence[Message]) -> bool:
+    """In your copy, check that the caller agreed to these very arguments."""
+    said = [message.content for message in history if message.role == "user"]
+    return bool(said) and said[-1].casefold().startswith("yes")
+
+
 def agent(
     call: CachedCall,
     listening: list[FrameProcessor],
@@ -94,9 +101,9 @@ def agent(
         """
         await params.result_callback({"status": ORDERS.get(order, "unknown")})
 
-    @call.write(revision="1", invalidates=["order_status"])
+    @call.write(revision="1", confirm=agreed, invalidates=["order_status"])
     async def cancel_order(params: FunctionCallParams, order: str) -> None:
-        """Cancel an order.
+        """Cancel an order, once the caller has said yes to that.
 
         Args:
             order: The order's number, such as A12.
@@ -155,10 +162,12 @@ async def bot(arguments: Any) -> None:
 class ScriptedLLM(OpenAILLMService):
     requests = 0
 
-    async def get_chat_completions(self, context: LLMContext) -> Any:
+    def create_client(self, *args: Any, **options: Any) -> Any:
+        return SimpleNamespace(chat=SimpleNamespace(completions=SimpleNamespace(create=self._ask)))
+
+    async def _ask(self, **request: Any) -> Any:
         self.requests += 1
-        request: Any = {"messages": context.messages}
-        return self._answer(self.build_chat_completion_params(request)["messages"][-1])
+        return self._answer(request["messages"][-1])
 
     async def _answer(self, last: dict[str, str]) -> AsyncIterator[ChatCompletionChunk]:
         delta: dict[str, Any] = {"content": "We are open from nine to five, Monday to Saturday."}

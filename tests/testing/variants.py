@@ -15,6 +15,7 @@ from voicecache._caches.fills import Fill
 from voicecache._caches.tool_results import ToolCache
 from voicecache._conversation.conversation import Conversation
 from voicecache._conversation.dispatch import Dispatcher
+from voicecache._conversation.effects import Unreported
 from voicecache._conversation.floor import Floor
 from voicecache._conversation.playback import Playback
 from voicecache._conversation.reply import Replier
@@ -146,9 +147,9 @@ VARIANTS = {
     ),
     "a retry runs the write again": Variant(
         7,
-        Dispatcher._write,
-        "self._unreported.get(identity)",
-        "None",
+        Unreported.once,
+        "self._writes[identity] = start()",
+        "start()",
         scenario="tools/retry-reports-the-first-result",
     ),
     "history holds what was submitted": Variant(

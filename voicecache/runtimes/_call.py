@@ -5,26 +5,23 @@ asks the runtime to interrupt when the authority says no.
 """
 
 import asyncio
-import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Self
 
-from voicecache import (
-    Context,
-    InputError,
-    Outcome,
-    Refused,
-    VoiceCache,
-    VoiceCacheError,
-    WriteOutcome,
-)
-from voicecache.caches import Gate, Write
+from voicecache import Context, InputError, Outcome, Refused, VoiceCache, VoiceCacheError
+from voicecache._context import checked_context
+from voicecache._conversation.effects import Unreported
+from voicecache._events import logger
+from voicecache.caches import Gate
 from voicecache.ports import Authority
 from voicecache.runtimes._loan import Loan
 
-logger = logging.getLogger("voicecache")
+#: While a tool runs: its call, the context that it sees, and whether it may switch.
+_tool_view: ContextVar[dict["Call", tuple[Context, bool]]] = ContextVar("voicecache tool view")
 
 
 class Call(ABC):
@@ -39,31 +36,37 @@ class Call(ABC):
             asyncio.get_running_loop()
         except RuntimeError:
             raise VoiceCacheError("make a CachedCall inside the call's async function") from None
-        self._context = _checked(context)
+        self._context = checked_context(context)
         self._authority = authority
         self._gates = cache.gate
         self._generation = 0
         self._warned: set[str] = set()
-        #: Writes that the caller has not been told about. Proposing one again is a retry.
-        self._unreported: dict[str, Write] = {}
+        self._unreported = Unreported()
         self._closing: asyncio.Task[None] | None = None
         self._loan = Loan(cache)
         self._unwatch = authority.watch(context, self._verdict_changed)
 
     @property
     def context(self) -> Context:
-        return self._context
+        """In a tool, the context that its result is keyed on or its write was authorized for."""
+        view = _tool_view.get({}).get(self)
+        return self._context if view is None else view[0]
 
     def switch(self, context: Context) -> None:
         """Go on under another context: after a login, or for another language or voice.
 
         The agent is interrupted if a known subject, a permission or a revision is left behind.
+        A login does not interrupt, as it would cut off the reply to the tool that performed it.
         """
-        old, new = self._context, _checked(context)
+        old, new = self._context, checked_context(context)
         if self._closing is not None:
             raise VoiceCacheError("this call has ended")
         if new.tenant != old.tenant:
             raise InputError("a call cannot change its tenant")
+        views = _tool_view.get({})
+        if self in views and not views[self][1]:
+            raise VoiceCacheError("a read tool cannot switch: a stored result would not do so")
+        views.pop(self, None)
         unwatch, self._unwatch = self._unwatch, self._authority.watch(new, self._verdict_changed)
         self._context = new
         unwatch()
@@ -106,16 +109,15 @@ class Call(ABC):
         self._supersede()
         self._interrupt()
 
-    def _reported(self) -> None:
-        """A reply has played to its end, so the same proposal to write is now a new request.
-
-        A write with an unknown outcome is never run again in this call.
-        """
-        self._unreported = {
-            identity: write
-            for identity, write in self._unreported.items()
-            if write.result is None or write.result.outcome is WriteOutcome.INDETERMINATE
-        }
+    @contextmanager
+    def _seen_as(self, context: Context, *, may_switch: bool) -> Iterator[None]:
+        views = {self: (context, may_switch)}
+        token = _tool_view.set(views)
+        try:
+            yield
+        finally:
+            views.clear()  # for the tasks that the tool has left running
+            _tool_view.reset(token)
 
     def _warn(self, message: str) -> None:
         """Log once per call."""
@@ -134,8 +136,7 @@ class Call(ABC):
         return self._closing
 
     async def _release(self) -> None:
-        for write in list(self._unreported.values()):
-            await write
+        await self._unreported.settle()
         await self._loan.end()
 
     def _verdict_changed(self) -> None:
@@ -154,6 +155,10 @@ class Turn:
         self.call = call
         #: Unix time. Pass it to the gate at the start of each piece of speech.
         self.expires = math.inf
+        #: The writes whose outcomes this reply can tell of.
+        self.writes = call._unreported.ended()
+        #: Its last model step was sent without history, so it tells of none.
+        self.standalone = False
         self._generation = call._generation
         self._current = current
         self._gate: tuple[Context, Gate] | None = None
@@ -166,8 +171,8 @@ class Turn:
     def gate(self) -> Gate:
         """The gate for the call's context as it is now."""
         call = self.call
-        if self._gate is None or self._gate[0] is not call.context:
-            self._gate = call.context, call._gates(call.context, call._authority, self.current)
+        if self._gate is None or self._gate[0] is not call._context:
+            self._gate = call._context, call._gates(call._context, call._authority, self.current)
         return self._gate[1]
 
     def refused(self, refusal: Refused) -> None:
@@ -175,15 +180,3 @@ class Turn:
         # The floor comes first, so that an old turn's refusal cannot stop a new turn.
         if refusal.outcome is not Outcome.INTERRUPTED and self.current():
             self.call._stop()
-
-
-def _checked(context: object) -> Context:
-    if not isinstance(context, Context):
-        raise InputError(f"context must be a Context, not {type(context).__name__}")
-    return context
-
-
-def checked_revision(revision: object) -> str:
-    if not isinstance(revision, str) or not revision.strip():
-        raise InputError("revision must be a string that is not empty")
-    return revision

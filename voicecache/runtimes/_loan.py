@@ -1,13 +1,11 @@
 """A cache for the length of a call, for runtimes that leave no place for `async with`."""
 
 import asyncio
-import logging
 from dataclasses import dataclass
 from typing import ClassVar
 
 from voicecache import InputError, VoiceCache, VoiceCacheError
-
-logger = logging.getLogger("voicecache")
+from voicecache._events import logger
 
 
 @dataclass(slots=True)

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from voicecache import InputError, Sharing
+from voicecache._context import checked_name
 from voicecache.caches import Question, Step
 from voicecache.ports import Done, ToolCall
-from voicecache.runtimes._call import Turn, checked_revision
+from voicecache.runtimes._call import Turn
 from voicecache.runtimes._tools import Reading, Writing
 
 Standalone = bool | Callable[[str], bool]
@@ -48,7 +49,7 @@ class Model:
     dialogue_state: DialogueState = None
 
     def __post_init__(self) -> None:
-        checked_revision(self.revision)
+        checked_name("revision", self.revision)
         if not (isinstance(self.standalone, bool) or callable(self.standalone)):
             raise InputError("standalone must be True, False or a function of the caller's words")
         if not (isinstance(self.dialogue_state, str | None) or callable(self.dialogue_state)):
@@ -75,6 +76,7 @@ class Model:
             sharing = Sharing.TENANT
             sent = [at for at in sent if at >= asked or _instructs(messages[at])]
             offered = [at for at in offered if tools[at].public]
+        turn.standalone = sharing is Sharing.TENANT
         keyed, question = without_call_ids([messages[at] for at in sent]), None
         if words and asked == len(messages) - 1:
             state = self.dialogue_state
@@ -83,7 +85,7 @@ class Model:
         offers = [tools[at] for at in offered]
         reads = [it.name for it in offers if isinstance(it.declared, Reading)]
         async with cache.responses.step(
-            turn.call.context,
+            turn.call._context,
             lambda: produce(sent, offered),
             revision=self.revision,
             request={

@@ -1,20 +1,20 @@
 """A runtime's own function tools, run as cached reads and authorized writes."""
 
-import asyncio
-import json
-import math
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from voicecache import Context, InputError, Refused, Sharing, VoiceCacheError, WriteOutcome
+from voicecache._caches.core import checked_sharing
+from voicecache._caches.tool_results import checked_seconds
+from voicecache._context import checked_name, checked_names
+from voicecache._conversation.effects import seen_by_read
 from voicecache.caches import WriteResult
-from voicecache.runtimes._call import Turn, checked_revision
+from voicecache.ports import Message, ToolCall
+from voicecache.runtimes._call import Turn
 
-Confirm = Callable[[Context, Mapping[str, Any]], Awaitable[bool]]
+Confirm = Callable[[Context, Mapping[str, Any], Sequence[Message]], Awaitable[bool]]
 
 _key: ContextVar[str] = ContextVar("voicecache idempotency key")
 
@@ -37,26 +37,36 @@ class Reading:
     timeout: float = 30.0
 
     def __post_init__(self) -> None:
-        checked_revision(self.revision)
-        _check_seconds(ttl=self.ttl, timeout=self.timeout)
-        if self.sharing not in tuple(Sharing):
-            raise InputError("sharing must be 'none', 'subject' or 'tenant'")
+        checked_name("revision", self.revision)
+        checked_seconds("ttl", self.ttl)
+        checked_seconds("timeout", self.timeout)
+        object.__setattr__(self, "sharing", checked_sharing(self.sharing))
 
     async def run(
         self,
         turn: Turn,
         name: str,
+        function: str,
         arguments: Mapping[str, Any],
         tool: Callable[[], Awaitable[object]],
     ) -> Any:
-        """The result as JSON data, stored or fresh. Raises `Refused`, or what `tool` raised."""
+        """The result as JSON data, stored or fresh. Raises `Refused`, or what `tool` raised.
+
+        `function` is keyed, as two agents or stages of one call may each have a tool of this name.
+        """
         cache = await turn.call._cache()
+        context = turn.call._context
+
+        async def read() -> object:
+            with turn.call._seen_as(seen_by_read(context, self.sharing), may_switch=False):
+                return await tool()
+
         result = await cache.tools.read(
-            turn.call.context,
-            tool,
+            context,
+            read,
             name=name,
             revision=self.revision,
-            arguments=arguments,
+            arguments=(function, arguments),
             ttl=self.ttl,
             sharing=self.sharing,
             gate=turn.gate,
@@ -72,21 +82,18 @@ class Writing:
     """The declaration that a tool changes something, and which reads that outdates."""
 
     revision: str
+    confirm: Confirm
     invalidates: Collection[str] = ()
     scope: Sharing = Sharing.TENANT
-    confirm: Confirm | None = None
     timeout: float = 30.0
 
     def __post_init__(self) -> None:
-        checked_revision(self.revision)
-        _check_seconds(timeout=self.timeout)
-        names = self.invalidates
-        if not isinstance(names, list | tuple | set | frozenset) or not all(
-            isinstance(name, str) for name in names
-        ):
-            raise InputError("invalidates must be a list of the names of read tools")
-        object.__setattr__(self, "invalidates", tuple(names))
-        if self.scope not in (Sharing.SUBJECT, Sharing.TENANT):
+        checked_name("revision", self.revision)
+        checked_seconds("timeout", self.timeout)
+        object.__setattr__(self, "invalidates", checked_names("invalidates", self.invalidates))
+        if not callable(self.confirm):
+            raise InputError("confirm must be an async function")
+        if checked_sharing(self.scope) is Sharing.NONE:
             raise InputError("scope must be 'subject' or 'tenant'")
 
     async def run(
@@ -95,36 +102,31 @@ class Writing:
         name: str,
         arguments: Mapping[str, Any],
         tool: Callable[[], Awaitable[object]],
+        history: Callable[[], Iterable[object]],
     ) -> WriteResult:
         """Run `tool` at most once, straight after the gate, or raise `Refused`.
 
-        Cancelling this does not stop the write, and a retry gets the earlier result.
+        Cancelling this does not stop the write. A retry gets the earlier result, marked as such.
+        `history` gives the call so far as OpenAI's chat messages.
         """
-        call, action = turn.call, f"tool:{name}"
+        call = turn.call
         cache = await call._cache()
-        context, gate = call.context, turn.gate
-        given = to_jsonable_python(arguments, bytes_mode="base64")
-        identity = json.dumps([context.subject, name, given], sort_keys=True)
+        context, gate = call._context, turn.gate
 
         async def effect(key: str) -> object:
             _key.set(key)
-            return await tool()
+            with call._seen_as(context, may_switch=True):
+                return await tool()
 
-        await gate.admit(action)
-        earlier = call._unreported.get(identity)
-        if earlier is not None and (await earlier).outcome is not WriteOutcome.NOT_STARTED:
-            await gate.admit(action)
-            return await earlier
-        if self.confirm is not None:
-            async with asyncio.timeout(self.timeout):
-                confirmed = await self.confirm(context, arguments)
-            if confirmed is not True:
-                return WriteResult(name=name, outcome=WriteOutcome.NOT_STARTED, idempotency_key="")
-        await gate.admit(action, expires=turn.expires)
-        # A runtime runs one step's calls side by side, and a twin may have got here first.
-        write = call._unreported.get(identity)
-        if write is None or write is earlier:
-            write = call._unreported[identity] = cache.tools.write(
+        write, repeat = await call._unreported.once(
+            context,
+            name,
+            arguments,
+            gate=gate,
+            expires=turn.expires,
+            confirm=lambda: self.confirm(context, arguments, _messages(history())),
+            timeout=self.timeout,
+            start=lambda: cache.tools.write(
                 context,
                 effect,
                 name=name,
@@ -132,10 +134,16 @@ class Writing:
                 scope=self.scope,
                 gate=gate,
                 timeout=self.timeout,
-            )
+            ),
+        )
+        if write is None:
+            return WriteResult(name=name, outcome=WriteOutcome.NOT_STARTED, idempotency_key="")
+        turn.writes.append(write)
         result = await write
         if result.outcome is WriteOutcome.NOT_STARTED and isinstance(result.error, Refused):
             raise result.error
+        if repeat and result.outcome is WriteOutcome.APPLIED:
+            return replace(result, value={"result": result.value, "repeat_of_earlier_call": True})
         return result
 
 
@@ -148,8 +156,21 @@ def problem(result: WriteResult) -> str:
     return "the outcome is unknown: it may have been done, so do not try again"
 
 
-def _check_seconds(**given: object) -> None:
-    for name, value in given.items():
-        number = isinstance(value, int | float) and not isinstance(value, bool)
-        if not (number and 0 < value < math.inf):  # type: ignore[operator]
-            raise InputError(f"{name} must be a positive number of seconds")
+def _messages(history: Iterable[object]) -> tuple[Message, ...]:
+    """As the controller gives them to `confirm`: text and tool calls, without instructions."""
+    messages = []
+    for each in history:
+        if isinstance(each, Mapping) and each.get("role") in ("user", "assistant", "tool"):
+            content = each.get("content") or ""
+            if not isinstance(content, str):
+                content = " ".join(part["text"] for part in content if "text" in part)
+            calls = tuple(
+                ToolCall(name=named["name"], arguments=named["arguments"], id=call["id"])
+                for call in each.get("tool_calls") or ()
+                if (named := call.get("function"))
+            )
+            answers = each.get("tool_call_id", "")
+            messages.append(
+                Message(role=each["role"], content=content, tool_calls=calls, tool_call_id=answers)
+            )
+    return tuple(messages)

@@ -1,6 +1,5 @@
 import asyncio
 import logging
-import subprocess
 import sys
 from importlib import metadata
 
@@ -182,7 +181,8 @@ async def test_mistakes_are_refused_when_the_call_is_set_up(rig):
         (lambda: call.tts(rig.plugin(), revision=""), "revision"),
         (lambda: call.llm(rig.model(), revision="1", standalone="yes"), "standalone"),
         (lambda: call.read(revision="1", ttl=0), "ttl"),
-        (lambda: call.write(revision="1", invalidates="balance"), "list"),
+        (lambda: call.write(revision="1", confirm=print, invalidates="balance"), "list"),
+        (lambda: call.write(revision="1", confirm=None), "confirm"),
         (lambda: call.read(revision="1", ttl=1)(lambda: 1), "async"),
         (lambda: call.gate(line.session), "one call"),
         (lambda: call.gate(late), "before session.start"),
@@ -208,12 +208,8 @@ def test_an_unsupported_version_says_what_to_install(monkeypatch, version):
         require("livekit", "livekit-agents", least=(1, 8))
 
 
-def test_a_missing_extra_says_what_to_install():
-    code = (
-        "from importlib import metadata\n"
-        "import voicecache\n"
-        "metadata.Distribution.discover = lambda **names: iter(())\n"
-        "import voicecache.runtimes.livekit"
-    )
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert result.stderr.splitlines()[-1].endswith("pip install 'voicecache[livekit]'")
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(metadata.Distribution, "discover", lambda **names: iter(()))
+    monkeypatch.delitem(sys.modules, "voicecache.runtimes.livekit")
+    with pytest.raises(MissingExtraError, match=r"^[^\n]*pip install 'voicecache\[livekit\]'$"):
+        __import__("voicecache.runtimes.livekit")

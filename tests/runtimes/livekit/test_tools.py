@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import json
 
 import pytest
@@ -18,8 +19,9 @@ class Bank:
     def agent(self, revision="1", ttl=60):
         bank = self
 
-        async def confirm(context, arguments):
+        async def confirm(context, arguments, history):
             assert arguments == {"amount": 10}
+            assert history[-1].role == "user" and history[-1].content.startswith("pay")
             return await bank.before_write() if bank.before_write else True
 
         class Teller(Agent):
@@ -64,6 +66,10 @@ def bank(rig):
 
 def items(line, kind):
     return [item for item in line.session.history.items if item.type == kind]
+
+
+async def agreed(context, arguments, history):
+    return True
 
 
 async def allow(context, action):
@@ -148,7 +154,8 @@ async def test_a_write_survives_a_barge_in_and_its_retry_does_not_run(rig, bank)
     line.session.interrupt()
     release.set()
     assert await asking == []
-    assert await line.ask("pay, I said") == words("Result paid")
+    assert "paid" in await line.ask("pay, I said")
+    assert "repeat_of_earlier_call" in line.history[-1]
     assert bank.funds == 80
     await line.ask("pay another")  # the caller has been told, so this one is new
     assert bank.funds == 70
@@ -232,7 +239,7 @@ async def test_a_write_can_hand_the_call_to_another_agent(rig, bank):
     other.on_enter = on_enter
 
     @function_tool
-    @CachedCall.write(revision="1")
+    @CachedCall.write(revision="1", confirm=agreed)
     async def pay(amount: int) -> Agent:
         return other
 
@@ -248,3 +255,61 @@ async def test_a_write_cannot_be_run_around_its_gate(bank):
     with pytest.raises(VoiceCacheError, match="only a running write"):
         idempotency_key()
     assert bank.writes == []
+
+
+async def test_a_standalone_reply_does_not_count_as_telling_of_a_write(rig, bank):
+    rig.vendors.reply = lambda body: "Nine." if "open" in str(body["messages"][-1]) else reply(body)
+    line = await rig.line(agent=bank.agent(), llm={"standalone": "open".__eq__})
+
+    async def barge_in():
+        line.session.interrupt()
+
+    bank.during_write = barge_in
+    assert await line.ask("pay") == []
+    bank.during_write = None
+    assert await line.ask("open") == ["nine"]
+    await line.ask("pay")
+    assert bank.funds == 80
+
+
+async def test_a_tool_keeps_the_context_that_it_was_authorized_for(rig, bank):
+    seen = []
+
+    async def log_in_as_bob():
+        line.call.switch(line.call.context.replace(subject="bob"))
+
+    @function_tool
+    @CachedCall.read(revision="1", ttl=60)
+    async def balance(account: str) -> str:
+        await asyncio.create_task(log_in_as_bob(), context=contextvars.Context())
+        seen.append(line.call.context.subject)
+        return seen[-1]
+
+    # The anonymous caller's turn goes on through a login, and its result is stored.
+    line = await rig.line(tools=[balance], subject="guest", anonymous=True)
+    await line.ask("balance of main")
+    assert (seen, line.call.context.subject) == (["guest"], "bob")
+
+
+async def test_a_tool_that_logs_the_caller_in_sees_the_new_context(rig, bank):
+    @function_tool
+    @CachedCall.write(revision="1", confirm=agreed)
+    async def pay(amount: int) -> str:
+        line.call.switch(line.call.context.replace(subject="bob", anonymous=False))
+        return line.call.context.subject
+
+    line = await rig.line(tools=[pay], subject="guest", anonymous=True)
+    assert await line.ask("pay") == words("Result bob")
+
+
+async def test_a_read_cannot_log_the_caller_in(rig, bank):
+    @function_tool
+    @CachedCall.read(revision="1", ttl=60)
+    async def balance(account: str) -> None:
+        with pytest.raises(VoiceCacheError, match="cannot switch") as raised:
+            line.call.switch(line.call.context.replace(subject="bob"))
+        refusals.append(raised)
+
+    line, refusals = await rig.line(tools=[balance]), []
+    await line.ask("balance of main")
+    assert (len(refusals), line.call.context.subject) == (1, "caller-1")

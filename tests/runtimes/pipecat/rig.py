@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 import itertools
-import ssl
 
 import aiohttp
-import openai
 from loguru import logger
 from pipecat.frames.frames import (
+    BotStoppedSpeakingFrame,
     InterruptionFrame,
     LLMFullResponseEndFrame,
     LLMFullResponseStartFrame,
@@ -35,14 +34,11 @@ from voicecache.runtimes.pipecat import CachedCall
 
 logger.disable("pipecat")
 
-CERTIFICATES = ssl.create_default_context()
 SERVICES = ["cartesia-ws", "cartesia-http", "elevenlabs-ws", "elevenlabs-http", "openai"]
 WORD_TIMED = ["cartesia-ws", "elevenlabs-ws", "elevenlabs-http"]
 
 
 def tts_service(name, vendors, session, **options):
-    # Loading certificates for every client would take most of the tests' time.
-    http = openai.DefaultAsyncHttpxClient(verify=CERTIFICATES) if name == "openai" else None
     kind, address = {
         "cartesia-ws": (CartesiaTTSService, {"url": vendors.ws_url + "/tts/websocket"}),
         "cartesia-http": (CartesiaHttpTTSService, {"base_url": vendors.url}),
@@ -51,10 +47,11 @@ def tts_service(name, vendors, session, **options):
             ElevenLabsHttpTTSService,
             {"base_url": vendors.url, "aiohttp_session": session},
         ),
-        "openai": (OpenAITTSService, {"base_url": vendors.url + "/v1", "http_client": http}),
+        "openai": (OpenAITTSService, {"base_url": vendors.url + "/v1"}),
     }[name]
-    # Pipecat ends a context after three quiet seconds, which a busy machine can supply.
-    options = {"stop_frame_timeout_s": 20} | options
+    # Pipecat ends a context after three quiet seconds, which a busy machine can supply. This is
+    # longer than any test waits, so a context that is left open fails its test.
+    options = {"stop_frame_timeout_s": 60} | options
     return kind(api_key="test", settings=kind.Settings(voice="alloy"), **address, **options)
 
 
@@ -74,7 +71,7 @@ class Ear(BaseOutputTransport):
         self.words = []
         self.began = None
         self.interruptions = []
-        self.replies = 0
+        self.silences = 0
         self._due = 0.0
 
     async def start(self, frame):
@@ -96,6 +93,7 @@ class Ear(BaseOutputTransport):
         elif isinstance(frame, InterruptionFrame):
             self.interruptions.append(asyncio.get_running_loop().time())
         await super().push_frame(frame, *direction)
+        self.silences += isinstance(frame, BotStoppedSpeakingFrame) and bool(direction)
 
 
 class Line:
@@ -111,8 +109,8 @@ class Line:
         self.errors = []
         self.ends = 0
 
-    def with_llm(self, *tools, revision="1", **options):
-        service = OpenAILLMService(
+    def with_llm(self, *tools, revision="1", kind=OpenAILLMService, **options):
+        service = kind(
             api_key="test",
             base_url=self.vendors.url + "/v1",
             settings=OpenAILLMService.Settings(model="chat", system_instruction="Be brief."),

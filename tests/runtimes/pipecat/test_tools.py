@@ -2,15 +2,22 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 from pipecat.adapters.llm.schemas.function_schema import FunctionSchema
-from pipecat.frames.frames import FunctionCallResultProperties
+from pipecat.frames.frames import FunctionCallResultProperties, TTSSpeakFrame
 
 from tests.runtimes.pipecat.rig import Line, until
 from tests.vendors import Call
 from voicecache import AllowAll, Verdict, VoiceCache, WriteRejected
 from voicecache.runtimes.pipecat import idempotency_key
+from voicecache.runtimes.pipecat._tools import declaration
+
+
+async def agreed(context, arguments, history):
+    said = [message.content for message in history if message.role == "user"]
+    return said[-1] == f"pay {arguments['amount']}"
 
 
 class Bank:
@@ -28,14 +35,14 @@ class Bank:
             return Call("pay", {"amount": int(last["content"].split()[1])})
         return Call("balance", {"account": "savings"}) if "balance" in last["content"] else "Yes?"
 
-    def tools(self, call, revision="1", **writing):
+    def tools(self, call, revision="1", confirm=None):
         @call.read(revision=revision, ttl=60)
         async def balance(params, account: str):
             """The balance of an account."""
             self.reads += 1
             await params.result_callback({account: self.funds})
 
-        @call.write(revision="1", invalidates=["balance"], **writing)
+        @call.write(revision="1", confirm=confirm or agreed, invalidates=["balance"])
         async def pay(params, amount: int):
             """Pay a bill."""
             if amount > self.funds:
@@ -105,7 +112,7 @@ async def test_a_write_revoked_while_it_awaits_confirmation_never_runs(cache, ve
         def check(self, context, action):
             return Verdict.REVOKED if self.revoked and action == "tool:pay" else Verdict.ALLOWED
 
-    async def confirm(context, arguments):
+    async def confirm(context, arguments, history):
         authority.revoked = True
         return True
 
@@ -118,7 +125,7 @@ async def test_a_write_revoked_while_it_awaits_confirmation_never_runs(cache, ve
 
 
 async def test_a_write_that_has_not_started_is_dropped_by_a_barge_in(cache, vendors, bank):
-    async def confirm(context, arguments):
+    async def confirm(context, arguments, history):
         await line.barge_in()
         return True
 
@@ -213,3 +220,75 @@ async def test_a_result_that_has_expired_is_not_spoken(vendors, bank):
             await line.ask("hello")
             await until(lambda: line.remembered)
     assert line.heard == line.remembered == ["yes"]
+
+
+async def test_a_filler_does_not_count_as_telling_the_caller_of_a_write(cache, vendors, bank):
+    line, hold = Line(cache, vendors), vendors.hold("Result", kind="chat")
+    async with line.with_llm(*bank.tools(line.call)).running("cartesia-http"):
+        await line.ask("pay 30", steps=0)
+        await hold.reached.wait()
+        await line.tts.queue_frame(TTSSpeakFrame("One moment."))
+        await until(lambda: line.ear.silences)
+        await line.barge_in()
+        hold.release()
+        await line.ask("pay 30", steps=0)
+        await until(lambda: "paid" in line.remembered)
+    assert bank.funds == 70
+    assert results(line)[-1]["repeat_of_earlier_call"]
+
+
+async def test_a_standalone_reply_does_not_count_as_telling_of_a_write(cache, vendors, bank):
+    line, hold = Line(cache, vendors), vendors.hold("Result", kind="chat")
+    line.with_llm(*bank.tools(line.call), standalone="open".__eq__)
+    async with line.running("cartesia-http"):
+        await line.ask("pay 30", steps=0)
+        await hold.reached.wait()
+        await line.barge_in()
+        hold.release()
+        await line.ask("open", steps=0)
+        await until(lambda: line.remembered and line.ear.silences)
+        await line.ask("pay 30", steps=0)
+        await until(lambda: "paid" in line.remembered)
+    assert bank.funds == 70
+
+
+async def test_a_read_shared_in_the_tenant_is_not_told_the_subject(cache, vendors, bank):
+    for subject in ("ann", "bob"):
+        line = Line(cache, vendors, subject=subject)
+
+        @line.call.read(revision="1", ttl=60, sharing="tenant")
+        async def balance(params, call=line.call):
+            await params.result_callback({"of": call.context.subject})
+
+        line.with_llm(FunctionSchema("balance", "The balance.", {}, []))
+        line.llm.register_function("balance", balance)
+        async with line.running():
+            await line.ask("balance", steps=2)
+        await cache.flush()
+        assert (results(line), line.call.context.subject) == ([{"of": "-"}], subject)
+
+
+async def test_two_functions_under_one_name_keep_their_own_results(cache, vendors, bank):
+    line = Line(cache, vendors).with_llm(FunctionSchema("balance", "The balance.", {}, []))
+
+    @line.call.read(revision="1", ttl=60)
+    async def of_the_card(params):
+        await params.result_callback({"card": 1})
+
+    @line.call.read(revision="1", ttl=60)
+    async def of_the_loan(params):
+        await params.result_callback({"loan": 2})
+
+    async with line.running():
+        for handler in (of_the_card, of_the_loan):
+            line.llm.register_function("balance", handler)
+            await line.ask("balance", steps=2)
+            await cache.flush()
+    assert results(line) == [{"card": 1}, {"loan": 2}]
+
+
+async def test_without_pipecats_table_of_functions_no_tool_counts_as_a_read(cache, vendors, caplog):
+    llm = SimpleNamespace(_cached_call=Line(cache, vendors).call)
+    async with llm._cached_call:
+        assert declaration(llm, "balance") is None
+    assert "upgrade voicecache" in caplog.text

@@ -9,8 +9,10 @@ from livekit.agents.llm import LLM
 from livekit.agents.tts import TTS
 
 from voicecache import Context, InputError, Sharing, VoiceCache
+from voicecache._caches.core import checked_sharing
+from voicecache._context import checked_name
 from voicecache.ports import Authority
-from voicecache.runtimes._call import Call, checked_revision
+from voicecache.runtimes._call import Call
 from voicecache.runtimes._model import DialogueState, Model, Standalone
 from voicecache.runtimes._tools import Confirm, Reading, Writing
 from voicecache.runtimes.livekit._floor import Floor
@@ -56,9 +58,8 @@ class CachedCall(Call):
         """
         if not isinstance(service, TTS) or isinstance(service, CachedTTS):
             raise InputError("service must be a LiveKit TTS plugin that is not wrapped yet")
-        if sharing not in tuple(Sharing):
-            raise InputError("sharing must be 'none', 'subject' or 'tenant'")
-        checked_revision(revision)
+        sharing = checked_sharing(sharing)
+        checked_name("revision", revision)
         try:
             cached = CachedTTS(
                 self._floor, service, revision=revision, sharing=sharing, options=options
@@ -111,15 +112,15 @@ class CachedCall(Call):
     def write(
         *,
         revision: str,
+        confirm: Confirm,
         invalidates: Collection[str] = (),
         scope: Sharing = Sharing.TENANT,
-        confirm: Confirm | None = None,
         timeout: float = 30.0,
     ) -> Callable[[F], F]:
         """Declare a function tool a write: authorized just before it runs, and run at most once.
 
-        `confirm(context, arguments)` is awaited first, if given. Afterwards the reads named in
-        `invalidates` miss: in the whole tenant, or with `scope=SUBJECT` for this subject.
+        It runs only if `confirm(context, arguments, history)` returns True. Afterwards the reads
+        named in `invalidates` miss: in the whole tenant, or with `scope=SUBJECT` for this subject.
         """
         declared = Writing(
             revision=revision,
@@ -134,6 +135,7 @@ class CachedCall(Call):
         self._floor.interrupt()
 
     async def _release(self) -> None:
+        self._floor.detach()
         for wrapper in self._wrappers:
             wrapper.detach()
         await super()._release()

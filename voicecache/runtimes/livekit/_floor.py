@@ -54,6 +54,10 @@ class Floor:
         session.on("speech_created", self._speech_created)
         session.once("close", self._closed)
 
+    def detach(self) -> None:
+        if self._session is not None:
+            self._of_sessions.pop(self._session, None)
+
     def turn(self, speech: SpeechHandle | None) -> Turn:
         if speech is None:
             return self.call._turn()
@@ -105,12 +109,11 @@ class Floor:
             self._session.output.audio = _GatedOutput(self, output)
 
     def _reply_done(self, speech: SpeechHandle) -> None:
-        if not speech.interrupted and speech.exception() is None:
-            self.call._reported()
+        turn = self.turn(speech)
+        if not (speech.interrupted or turn.standalone) and speech.exception() is None:
+            self.call._unreported.reported(turn.writes)
 
     def _closed(self, event: object) -> None:
-        assert self._session is not None
-        del self._of_sessions[self._session]
         self.call._close()
 
 

@@ -18,7 +18,7 @@ from voicecache.ports import Done, ToolCall
 from voicecache.runtimes._model import Model, Offer
 from voicecache.runtimes.livekit._floor import Floor
 from voicecache.runtimes.livekit._front import Front
-from voicecache.runtimes.livekit._options import Options, Unreadable, describe, plain
+from voicecache.runtimes.livekit._options import Options, Unreadable, describe, strictly_plain
 from voicecache.runtimes.livekit._tools import declaration
 
 _TOKEN_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
@@ -139,6 +139,7 @@ class _Step(llm.LLMStream):
             settings=settings,
         ) as step:
             self._asked = True
+            self._reply.standalone = turn.standalone
             self._reply.expires = min(self._reply.expires, step.expires)
             async for item in step:
                 await turn.gate.admit()
@@ -197,7 +198,7 @@ class _Step(llm.LLMStream):
 
     def _settings(self) -> dict[str, Any]:
         described = describe(self._owner._plugin, self._owner._options)
-        return described | {"arguments": plain(self._keyed_arguments)}
+        return described | {"arguments": strictly_plain(self._keyed_arguments)}
 
     def _request(self, items: Sequence[llm.ChatItem], tools: list[llm.Tool]) -> llm.LLMStream:
         chat = llm.ChatContext(list(items))
@@ -237,7 +238,7 @@ def _messages(items: Sequence[llm.ChatItem]) -> list[dict[str, Any]]:
         step = group.split("/")[0]
         joined = message["role"] == "assistant" and step in steps
         steps.add(step)
-        messages.append(message | {"joined": joined, "extra": plain(item.extra)})
+        messages.append(message | {"joined": joined, "extra": strictly_plain(item.extra)})
     return messages
 
 

@@ -1,22 +1,19 @@
 """What a plugin is set to, as plain JSON for a key.
 
 LiveKit has no public way to ask a plugin for its voice or its temperature. Its plugins keep them
-in `_opts`, which is the one private name read here. Where it is absent, nothing is guessed.
+in `_opts`. Where that is absent, nothing is guessed.
 """
 
-import dataclasses
-import enum
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from livekit.agents import NotGiven, llm, tokenize, tts
-from pydantic import BaseModel
 
 from voicecache import InputError
+from voicecache.runtimes._attributes import options_of, outline, plain
 
 Options = Callable[[], Mapping[str, object]]
 
-_CREDENTIALS = {"api_key", "api_secret", "api_token", "access_token", "auth_token"}
 _OPERATIONAL = {
     "conn_options",
     "metadata",
@@ -35,32 +32,25 @@ class Unreadable(InputError):
 def describe(plugin: tts.TTS[Any] | llm.LLM[Any], options: Options | None) -> dict[str, Any]:
     """The plugin and its options as they are now."""
     held = getattr(plugin, "_opts", None) if options is None else options()
-    fields = None if held is None else plain(held)
+    fields = None if held is None else strictly_plain(held)
     if not isinstance(fields, dict):
         raise Unreadable("its options cannot be read; pass options=, a function that returns them")
-    if options is None:
-        fields = {name: it for name, it in fields.items() if name not in _OPERATIONAL}
-    return {"plugin": [plugin.label, plugin.provider, plugin.model], "options": fields}
+    names = [plugin.label, plugin.provider, plugin.model]
+    if options is not None:
+        return {"plugin": names, "options": fields}
+    fields = {name: it for name, it in fields.items() if name not in _OPERATIONAL}
+    beside = options_of(plugin, but={"_opts", *_OPERATIONAL, *(f"_{it}" for it in _OPERATIONAL)})
+    return {"plugin": names, "options": fields, "beside": beside}
 
 
-def plain(value: object) -> object:
-    if isinstance(value, enum.Enum):
-        return plain(value.value)
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return repr(value)
+def strictly_plain(value: object) -> object:
+    return plain(value, _refuse)
+
+
+def _refuse(value: object) -> object:
     if isinstance(value, NotGiven | tokenize.SentenceTokenizer | tokenize.WordTokenizer):
-        return {"type": type(value).__name__}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {str(name): plain(it) for name, it in value.items() if name not in _CREDENTIALS}
-    # A repr could leave out what makes two voices differ.
+        return outline(value)
+    # Its type alone could leave out what makes two voices differ.
     raise Unreadable(
         f"one of its options is a {type(value).__name__}; "
         "pass options=, a function that returns them as plain data"

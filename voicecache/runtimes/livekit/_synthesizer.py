@@ -2,8 +2,6 @@
 
 import asyncio
 import contextvars
-import hashlib
-import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
@@ -13,8 +11,10 @@ from livekit.agents import APIConnectOptions, APIError, tts
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT, TimedString
 
 from voicecache import AudioFormat, InputError, ProviderError
+from voicecache._context import checked_name
 from voicecache.ports import Audio, Done, SpeechRequest, Word
-from voicecache.runtimes._call import checked_revision
+from voicecache.runtimes._attributes import digest
+from voicecache.runtimes._unconfirmed import Unconfirmed, padding
 from voicecache.runtimes.livekit._options import Options, Unreadable, describe
 
 #: How far word times may stray from each other and from the audio, in seconds.
@@ -24,10 +24,6 @@ _MARKUP = re.compile(r"<[^<>]*>|\[[^\[\]]*\]")
 
 class OptionsChanged(ProviderError):
     """The plugin no longer has the options that the key was made from. No audio was given."""
-
-
-class Unconfirmed(ProviderError):
-    """All the audio was given and may be played, but it is not known to be fit to store."""
 
 
 class Voice:
@@ -82,7 +78,7 @@ class Voice:
                 await asyncio.sleep(self._connection.retry_interval if retries else 0.1)
                 retries += 1
         if retries:
-            yield self._padding()
+            yield padding(self.format)
             raise Unconfirmed("it came from a retry")
         yield Done()
 
@@ -106,10 +102,10 @@ class Voice:
         if not ended or (short and self._needs_words):
             raise ProviderError(f"{self._plugin.label} stopped before the end of the text")
         if short:
-            yield self._padding()
+            yield padding(self.format)
             raise Unconfirmed("its word times and its audio do not end together with the text")
         if self._needs_words and not times.reach_end_of(text):
-            yield self._padding()
+            yield padding(self.format)
             raise Unconfirmed(
                 "its word times do not show that it finished; "
                 "with word_timestamps=False it is cached over HTTP"
@@ -123,10 +119,6 @@ class Voice:
         stream.push_text(text)
         stream.end_input()
         return stream
-
-    def _padding(self) -> Audio:
-        """A piece that ends in an error loses its last partial frame. Let that be silence."""
-        return Audio(bytes(self.format.rate // 50 * 2), self.format)
 
 
 class _Times:
@@ -175,7 +167,7 @@ class PluginSynthesizer:
             isinstance(plugin, tts.TTS) for plugin in voices.values()
         ):
             raise InputError("voices must map each voice's name to a LiveKit TTS plugin")
-        checked_revision(revision)
+        checked_name("revision", revision)
         self._voices: dict[str, Voice] = {}
         for name, plugin in voices.items():
             try:
@@ -191,10 +183,6 @@ class PluginSynthesizer:
         if request.settings:
             raise ProviderError("a plugin takes no voice_settings: give each variant a name")
         return self._voices[request.voice].synthesize(request)
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 def _letters(text: str) -> str:

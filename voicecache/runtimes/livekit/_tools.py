@@ -48,10 +48,8 @@ def declare(declared: Reading | Writing, tool: F) -> F:
         turn, body = floor.turn(run.speech_handle), functools.partial(tool, *args, **kwargs)
         try:
             if isinstance(declared, Writing):
-                return await _write(declared, turn, name, arguments, body)
-            # Two agents of one call may each have a tool of this name.
-            keyed = {"function": tool.__qualname__, "arguments": arguments}
-            return await _read(declared, turn, name, keyed, body)
+                return await _write(declared, turn, name, arguments, body, run)
+            return await _read(declared, turn, name, tool.__qualname__, arguments, body)
         except Refused as refusal:
             floor.refused(run.speech_handle, turn, refusal)
             raise ToolError(f"not started: {refusal.outcome}") from None
@@ -72,7 +70,12 @@ def declare(declared: Reading | Writing, tool: F) -> F:
 
 
 async def _read(
-    declared: Reading, turn: Turn, name: str, arguments: Mapping[str, Any], body: Body
+    declared: Reading,
+    turn: Turn,
+    name: str,
+    function: str,
+    arguments: Mapping[str, Any],
+    body: Body,
 ) -> Any:
     async def run() -> tuple[object, bool]:
         value = await body()
@@ -80,12 +83,17 @@ async def _read(
             return value.output, value.reply_required
         return value, True
 
-    output, reply_required = await declared.run(turn, name, arguments, run)
+    output, reply_required = await declared.run(turn, name, function, arguments, run)
     return output if reply_required else ToolResult(output, reply_required=False)
 
 
 async def _write(
-    declared: Writing, turn: Turn, name: str, arguments: Mapping[str, Any], body: Body
+    declared: Writing,
+    turn: Turn,
+    name: str,
+    arguments: Mapping[str, Any],
+    body: Body,
+    given: RunContext[Any],
 ) -> Any:
     # LiveKit gets what the tool returned, such as a handoff. A retry gets it as plain data.
     returned: list[object] = []
@@ -99,7 +107,10 @@ async def _write(
         output = value.output if isinstance(value, ToolResult) else value
         return to_jsonable_python(output, fallback=lambda it: type(it).__name__, bytes_mode="hex")
 
-    result = await declared.run(turn, name, arguments, run)
+    def history() -> list[dict[str, Any]]:
+        return given.session.history.to_provider_format("openai")[0]
+
+    result = await declared.run(turn, name, arguments, run, history)
     if result.outcome is WriteOutcome.APPLIED:
         return returned[0] if returned else result.value
     if isinstance(result.error, ToolError):

@@ -2,21 +2,25 @@
 
 import asyncio
 import unicodedata
+from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Any
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, tts, utils
 from livekit.agents.types import TimedString
 
-from voicecache import Refused, Sharing, VoiceCacheError
+from voicecache import ProviderError, Refused, Sharing, VoiceCacheError
 from voicecache.caches import Piece
+from voicecache.runtimes._unconfirmed import Unconfirmed
 from voicecache.runtimes.livekit._floor import Floor
 from voicecache.runtimes.livekit._front import Front
 from voicecache.runtimes.livekit._options import Options
-from voicecache.runtimes.livekit._synthesizer import OptionsChanged, Unconfirmed, Voice
+from voicecache.runtimes.livekit._synthesizer import OptionsChanged, Voice
 
 #: A stored piece lets other tasks run after its first frame, and then after so many.
 BURST = 10
+#: How often in a row a plugin's options may change with nothing said in between.
+MAX_RESTARTS = 5
 
 
 class CachedTTS(Front[tts.TTS[Any]], tts.TTS[Any]):
@@ -97,8 +101,11 @@ class _Speech(tts.SynthesizeStream):
         )
         output_emitter.start_segment(segment_id=utils.shortuuid())
         try:
+            stalled: Counter[int] = Counter()
             while not await self._speak(output_emitter):
-                pass
+                stalled[len(self._said)] += 1
+                if stalled[len(self._said)] == MAX_RESTARTS:  # each may be a paid request
+                    raise ProviderError("its options keep changing: pass options= to call.tts")
         except Refused as refusal:
             raise self._owner._floor.refused(self._speech, self._turn, refusal) from None
         except VoiceCacheError as error:
@@ -115,7 +122,7 @@ class _Speech(tts.SynthesizeStream):
         owner, turn = self._owner, self._turn
         voice = Voice(owner._plugin, owner._revision, owner._options, self._connection)
         cache = await turn.call._cache()
-        context = turn.call.context
+        context = turn.call._context
         async with cache.speech.speak(
             context,
             voice,
@@ -127,7 +134,7 @@ class _Speech(tts.SynthesizeStream):
             before=self._said[-1] if self._said else "",
         ) as pieces:
             async for piece in pieces:
-                if voice.outdated or turn.call.context is not context:
+                if voice.outdated or turn.call._context is not context:
                     return False
                 await turn.gate.admit(expires=min(self._reply.expires, piece.expires))
                 began = self._seconds

@@ -4,17 +4,17 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from pipecat.services.llm_service import LLMService
-from pipecat.services.openai.base_llm import BaseOpenAILLMService
 from pipecat.services.tts_service import TTSService
 from pipecat.transports.base_output import BaseOutputTransport
 
 from voicecache import InputError, Sharing
-from voicecache.runtimes._call import checked_revision
+from voicecache._caches.core import checked_sharing
+from voicecache._context import checked_name
 from voicecache.runtimes._model import DialogueState, Model, Standalone
 from voicecache.runtimes._tools import Confirm, Reading, Writing
 from voicecache.runtimes.pipecat._gate import GatedOutput, GatedTTS
-from voicecache.runtimes.pipecat._pipeline import Member, PipelineCall
-from voicecache.runtimes.pipecat._responses import CachedLLM
+from voicecache.runtimes.pipecat._pipeline import Member, PipelineCall, Replying
+from voicecache.runtimes.pipecat._responses import CachedLLM, llm_obstacle
 from voicecache.runtimes.pipecat._speech import CachedTTS
 from voicecache.runtimes.pipecat._tools import Handler, reading, writing
 from voicecache.runtimes.pipecat._vendors import obstacle
@@ -34,20 +34,19 @@ class CachedCall(PipelineCall):
     def tts(self, service: TTS, *, revision: str, sharing: Sharing = Sharing.SUBJECT) -> TTS:
         """Cache and gate a service's speech.
 
-        Its `settings` are in the key. Change `revision` with anything else that changes the
-        sound, such as the endpoint or the contents of a pronunciation dictionary.
+        Its `settings`, its endpoint and its constructor's options are in the key. Change `revision`
+        with anything else that changes the sound, such as the contents of a dictionary.
         """
         _check_unused(service, TTSService)
-        checked_revision(revision)
-        if sharing not in tuple(Sharing):
-            raise InputError("sharing must be 'none', 'subject' or 'tenant'")
+        checked_name("revision", revision)
+        sharing = checked_sharing(sharing)
         if service.sample_rate:
             raise InputError(f"wrap {service} before its pipeline starts")
         if why := obstacle(service):
             self._pass_through(type(service).__name__, why)
             self._enlist(service, GatedTTS)
         else:
-            self._enlist(service, CachedTTS)._cache_speech(revision, Sharing(sharing))
+            self._enlist(service, CachedTTS)._cache_speech(revision, sharing)
         return service
 
     def llm(
@@ -58,7 +57,7 @@ class CachedCall(PipelineCall):
         standalone: Standalone = False,
         dialogue_state: DialogueState = None,
     ) -> LLM:
-        """Cache a service's model steps. The whole request is in the key, but not the endpoint.
+        """Cache a service's model steps. The whole request and the endpoint are in the key.
 
         A `standalone` turn is sent without history or private tools, and shared in the tenant.
         Naming a `dialogue_state` lets the semantic tier answer. Either may be a function of the
@@ -66,11 +65,11 @@ class CachedCall(PipelineCall):
         """
         _check_unused(service, LLMService)
         model = Model(revision=revision, standalone=standalone, dialogue_state=dialogue_state)
-        if isinstance(service, BaseOpenAILLMService):
-            self._enlist(service, CachedLLM)._cached_model = model
+        if why := llm_obstacle(service):
+            self._pass_through(type(service).__name__, why)
+            self._enlist(service, Replying)
         else:
-            self._pass_through(type(service).__name__, "it does not use OpenAI's chat completions")
-            self._enlist(service, Member)
+            self._enlist(service, CachedLLM)._cached_model = model
         return service
 
     def gate(self, output: Output) -> Output:
@@ -95,12 +94,16 @@ class CachedCall(PipelineCall):
         self,
         *,
         revision: str,
+        confirm: Confirm,
         invalidates: Collection[str] = (),
         scope: Sharing = Sharing.TENANT,
-        confirm: Confirm | None = None,
         timeout: float = 30.0,
     ) -> Callable[[Handler], Handler]:
-        """Authorize a function just before it runs, and afterwards outdate the named reads."""
+        """Declare a function a write: authorized just before it runs, and run at most once.
+
+        It runs only if `confirm(context, arguments, history)` returns True. Afterwards the reads
+        named in `invalidates` miss: in the whole tenant, or with `scope=SUBJECT` for this subject.
+        """
         declared = Writing(
             revision=revision,
             invalidates=invalidates,

@@ -16,6 +16,8 @@ from pipecat.frames.frames import (
     Frame,
     InterruptionFrame,
     InterruptionWorkerFrame,
+    LLMContextFrame,
+    LLMTextFrame,
 )
 from pipecat.processors.frame_processor import (
     FrameCallback,
@@ -27,6 +29,7 @@ from pipecat.processors.frame_processor import (
 from voicecache import Context, VoiceCache
 from voicecache.ports import Authority
 from voicecache.runtimes._call import Call, Turn
+from voicecache.runtimes.pipecat._telling import Telling
 
 
 class Member(FrameProcessor):
@@ -59,6 +62,22 @@ class Member(FrameProcessor):
         await super().queue_frame(frame, direction, callback)
 
 
+class Replying(Member):
+    """An LLM service, whose replies may tell the caller of writes."""
+
+    async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
+        if isinstance(frame, LLMContextFrame) and not frame.speculation:
+            self._cached_call._telling.model_asked()
+        await super().process_frame(frame, direction)
+
+    async def push_frame(
+        self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM
+    ) -> None:
+        if isinstance(frame, LLMTextFrame) and not self._cached_call._reply.standalone:
+            self._cached_call._telling.model_answered()
+        await super().push_frame(frame, direction)
+
+
 M = TypeVar("M", bound=Member)
 
 
@@ -69,8 +88,8 @@ class PipelineCall(Call):
         #: Set from when the call asks for an interruption until one arrives.
         self._stopping: asyncio.Task[None] | None = None
         self._seen: deque[int] = deque(maxlen=64)
-        self._speaking_in: int | None = None
         super().__init__(cache, context, authority=authority)
+        self._telling = Telling(self._unreported)
         #: The turn of the reply that the cached model is giving, through all of its steps.
         self._reply = self._turn()
 
@@ -95,16 +114,15 @@ class PipelineCall(Call):
             if frame.id not in self._seen and frame.broadcast_sibling_id not in self._seen:
                 self._seen.append(frame.id)
                 self._stopping = None
+                self._telling.interrupted()
                 self._supersede()
         elif isinstance(frame, BotStartedSpeakingFrame):
-            self._speaking_in = self._generation
+            self._telling.speech_started()
         elif isinstance(frame, BotSpeakingFrame):
             # A lease lapses without a push, and by now the transport holds the whole reply.
             self._verdict_changed()
         elif isinstance(frame, BotStoppedSpeakingFrame):
-            if self._speaking_in == self._generation:
-                self._reported()
-            self._speaking_in = None
+            self._telling.speech_stopped()
 
 
 class SteadyTurn(Turn):
@@ -118,7 +136,7 @@ class SteadyTurn(Turn):
         return self.call._closing is None and self._current()
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)  # an application may define its service's class in each call
 def _combined(mixin: type[Member], own: type[FrameProcessor]) -> type[FrameProcessor]:
     # Under the same name, which Pipecat puts in metrics and traces.
     return type(own.__name__, (mixin, own), {"__module__": own.__module__})

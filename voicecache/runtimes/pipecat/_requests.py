@@ -6,20 +6,26 @@ the other way round: it plays what the cache gives it, and the vendor never hear
 """
 
 import asyncio
-import hashlib
-import json
+import functools
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any
 
-from pipecat.frames.frames import ErrorFrame, Frame, TTSAudioRawFrame, TTSStoppedFrame
+from pipecat.frames.frames import (
+    ErrorFrame,
+    Frame,
+    TTSAudioRawFrame,
+    TTSStartedFrame,
+    TTSStoppedFrame,
+)
 from pipecat.processors.frame_processor import FrameDirection
 from pipecat.services.tts_service import TTSService
-from pydantic_core import to_jsonable_python
 
 from voicecache import AudioFormat, ProviderError
 from voicecache.ports import Audio, Done, SpeechRequest, Word
+from voicecache.runtimes._attributes import digest, options_of, plain
+from voicecache.runtimes._unconfirmed import Unconfirmed, padding
 from voicecache.runtimes.pipecat._vendors import Dialect
 
 _PREFIX = "voicecache-"
@@ -46,7 +52,12 @@ class Request:
         self.id = _PREFIX + uuid.uuid4().hex
         self.opened = not dialect.opens_contexts
         self.items: asyncio.Queue[Audio | Word | Done | Exception] = asyncio.Queue()
+        #: The task that runs `run_tts`, and whether all audio so far came from it.
+        self.task: asyncio.Task[None] | None = None
+        self.inline = True
         self._dialect = dialect
+        self._stopped = asyncio.Event()
+        self._format: AudioFormat | None = None
         self._seconds = 0.0
         self._word: tuple[str, float] | None = None
         self._origin: float | None = 0.0 if dialect.exact_times else None
@@ -56,7 +67,8 @@ class Request:
         if isinstance(frame, TTSAudioRawFrame):
             if frame.num_channels != 1:
                 raise ProviderError("only mono speech can be cached")
-            format = AudioFormat(self._dialect.true_rate(frame.sample_rate))
+            self.inline &= asyncio.current_task() is self.task
+            format = self._format = AudioFormat(self._dialect.true_rate(frame.sample_rate))
             self._seconds += len(frame.audio) / format.bytes_per_second
             self.items.put_nowait(Audio(frame.audio, format))
         elif isinstance(frame, ErrorFrame):
@@ -70,6 +82,32 @@ class Request:
 
     def distrust_times(self) -> None:
         self._timed = False
+
+    @property
+    def yielded_audio(self) -> bool:
+        return self.inline and self._format is not None
+
+    def confirm(self) -> None:
+        """A tested socket appends a stop frame only on success. A failure's is pushed."""
+        if self._dialect.socket:
+            self.complete()
+        self.stop()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    async def run_out(self) -> None:
+        """Follow audio that comes after `run_tts`, from a service whose protocol is not known."""
+        before = None
+        while before != self._seconds and not self._stopped.is_set():
+            before = self._seconds
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopped.wait(), self._dialect.patience)
+        if self._format is None:
+            raise ProviderError("the TTS service gave no audio")
+        self._end_word(self._seconds)
+        self.items.put_nowait(padding(self._format))
+        raise Unconfirmed("it does not yield its audio from run_tts")
 
     def complete(self) -> None:
         self._end_word(self._seconds)
@@ -113,9 +151,8 @@ class Diverting(TTSService):
         if not is_request(context_id):
             await super().append_to_audio_context(context_id, frame)
         elif request := self._request_for(context_id):
-            # Only the vendor's word of completion is appended. A failure's stop frame is pushed.
             if isinstance(frame, TTSStoppedFrame):
-                request.complete()
+                request.confirm()
             else:
                 request.take(frame)
 
@@ -137,8 +174,18 @@ class Diverting(TTSService):
     async def push_frame(
         self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM
     ) -> None:
-        if not (isinstance(frame, TTSStoppedFrame) and is_request(frame.context_id)):
-            await super().push_frame(frame, direction)
+        if isinstance(frame, TTSAudioRawFrame | TTSStartedFrame | TTSStoppedFrame):
+            request = self._request
+            if request and (
+                request.id == frame.context_id or request.task is asyncio.current_task()
+            ):
+                request.take(frame)
+                if isinstance(frame, TTSStoppedFrame):
+                    request.stop()
+                return
+            if is_request(frame.context_id):
+                return
+        await super().push_frame(frame, direction)
 
     async def push_error_frame(
         self, error: ErrorFrame, force_treat_as_permanent: bool = False
@@ -155,7 +202,9 @@ class ServiceSynthesizer:
     def __init__(self, service: Diverting, dialect: Dialect, revision: str) -> None:
         self._service = service
         self._dialect = dialect
-        self._revision = revision
+        # Before the service starts, what it has added to Pipecat's attributes is all configuration.
+        own = {name: it for name, it in vars(service).items() if name not in _pipecats_attributes()}
+        self._built = digest([revision, type(service).__name__, plain(own), dialect.true_rate(0)])
         # One at a time: a service has one word clock, and expects `run_tts` not to overlap.
         self._alone = asyncio.Lock()
         self.word_times = dialect.exact_times
@@ -164,20 +213,14 @@ class ServiceSynthesizer:
     def revision(self) -> str:
         """Read for each sentence. Pipecat applies a change of settings between sentences."""
         service = self._service
-        parts = [
-            self._revision,
-            type(service).__name__,
-            service.settings.given_fields(),
-            service.expression_settings,
-        ]
-        text = json.dumps(to_jsonable_python(parts, fallback=repr), sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()
+        settings = plain([service.settings.given_fields(), service.expression_settings], repr)
+        return digest([self._built, settings, options_of(service, but=_pipecats_attributes())])
 
     async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
         service = self._service
         async with self._alone:
             live = service._request = Request(self._dialect)
-            sending = asyncio.create_task(self._send(request, live))
+            sending = live.task = asyncio.create_task(self._send(request, live))
             item: Audio | Word | Done | None = None
             try:
                 while not isinstance(item, Done):
@@ -197,7 +240,7 @@ class ServiceSynthesizer:
 
     async def _next(self, live: Request) -> Audio | Word | Done:
         try:
-            async with asyncio.timeout(self._dialect.patience):
+            async with asyncio.timeout(self._dialect.patience if self._dialect.socket else None):
                 item = await live.items.get()
         except TimeoutError:
             raise ProviderError("the TTS service went silent before it was done") from None
@@ -208,12 +251,26 @@ class ServiceSynthesizer:
     async def _send(self, request: SpeechRequest, live: Request) -> None:
         try:
             self._dialect.begin(request)
+            deferred = False  # yielding None is how a service says that its audio comes later
             async with aclosing(self._service._run_vendor(request.text, live.id)) as frames:
                 async for frame in frames:
+                    deferred |= frame is None
                     live.take(frame)
             if self._dialect.socket:
                 await self._dialect.finish(live.id)
+            elif deferred and not live.yielded_audio:
+                await live.run_out()
             else:
                 live.complete()
         except Exception as error:
             live.fail(error)
+
+
+@functools.cache
+def _pipecats_attributes() -> frozenset[str]:
+    """Those of every service, and ours. Some differ in each call, and none shapes the audio."""
+
+    class Bare(TTSService):
+        run_tts = None  # type: ignore[assignment]
+
+    return frozenset({*vars(Bare()), "_cached_call"})

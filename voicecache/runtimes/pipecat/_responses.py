@@ -17,9 +17,10 @@ from pydantic_core import to_jsonable_python
 
 from voicecache import Refused, Source
 from voicecache.ports import Done, ToolCall
+from voicecache.runtimes._attributes import outline
 from voicecache.runtimes._call import Turn
 from voicecache.runtimes._model import Model, Offer
-from voicecache.runtimes.pipecat._pipeline import Member
+from voicecache.runtimes.pipecat._pipeline import Replying
 from voicecache.runtimes.pipecat._tools import declaration
 
 #: Fields of a request that cannot change its reply.
@@ -64,7 +65,7 @@ class Completion:
         return ""
 
 
-class CachedLLM(Member, BaseOpenAILLMService):
+class CachedLLM(Replying, BaseOpenAILLMService):
     _cached_model: Model
 
     def build_chat_completion_params(self, params_from_context: Any) -> dict[str, Any]:
@@ -125,7 +126,7 @@ class CachedLLM(Member, BaseOpenAILLMService):
                 produce,
                 messages=[_described(message) for message in plain["messages"]],
                 tools=[self._offer(tool) for tool in plain.get("tools") or ()],
-                settings=[type(self).__name__, settings],
+                settings=[type(self).__name__, outline(getattr(self, "_client", None)), settings],
             ) as step:
                 async for item in step:
                     if step.source is not Source.COMPUTED:
@@ -144,6 +145,18 @@ class CachedLLM(Member, BaseOpenAILLMService):
     def _offer(self, tool: dict[str, Any]) -> Offer:
         name = tool.get("function", {}).get("name", "")
         return Offer(name, tool, declaration(self, name))
+
+
+def llm_obstacle(service: object) -> str | None:
+    """Why the service's steps cannot be cached safely, if they cannot."""
+    if not isinstance(service, BaseOpenAILLMService):
+        return "it does not use OpenAI's chat completions"
+    if type(service).get_chat_completions is not BaseOpenAILLMService.get_chat_completions:
+        return (
+            "it overrides get_chat_completions, so its request is not known: "
+            "change the request in build_chat_completion_params"
+        )
+    return None
 
 
 def _given(request: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from pipecat.frames.frames import (
     AggregatedTextFrame,
+    EndFrame,
     ErrorFrame,
     Frame,
     InterruptionFrame,
@@ -28,6 +29,7 @@ from pipecat.utils.text.base_text_aggregator import TextType
 from voicecache import AudioFormat, ProviderError, Refused, Sharing, Source
 from voicecache.caches import Piece
 from voicecache.runtimes._call import Turn
+from voicecache.runtimes._unconfirmed import Unconfirmed
 from voicecache.runtimes.pipecat._gate import GatedTTS
 from voicecache.runtimes.pipecat._playout import Playout
 from voicecache.runtimes.pipecat._requests import (
@@ -93,7 +95,7 @@ class CachedTTS(GatedTTS, Diverting):
         while state.opening:
             try:
                 length = await cache.speech.stored_clause(
-                    call.context,
+                    call._context,
                     state.synthesizer,
                     state.opening,
                     format=AudioFormat(self.sample_rate),
@@ -149,7 +151,7 @@ class CachedTTS(GatedTTS, Diverting):
         replying = call._reply.current() and not isinstance(state.cause, TTSSpeakFrame)
         expires = call._reply.expires if replying else math.inf
         async with cache.speech.speak(
-            call.context,
+            call._context,
             state.synthesizer,
             text,
             format=AudioFormat(self.sample_rate),
@@ -164,14 +166,17 @@ class CachedTTS(GatedTTS, Diverting):
     async def _play_piece(self, turn: Turn, piece: Piece, context_id: str, expires: float) -> None:
         playout, rate = self._cached.playout, self.sample_rate
         playout.begin_piece()
-        async for audio in _gathered(piece) if piece.source is Source.HIT else piece:
-            await turn.gate.admit(expires=expires)
-            expires = math.inf
-            await self._open_context(context_id)
-            frame = TTSAudioRawFrame(audio, rate, 1, context_id=context_id)
-            await self.append_to_audio_context(context_id, frame)
-            playout.add_audio(context_id, len(audio) / 2 / rate)
-            await self._add_words(playout.words_begun(piece), context_id)
+        try:
+            async for audio in _gathered(piece) if piece.source is Source.HIT else piece:
+                await turn.gate.admit(expires=expires)
+                expires = math.inf
+                await self._open_context(context_id)
+                frame = TTSAudioRawFrame(audio, rate, 1, context_id=context_id)
+                await self.append_to_audio_context(context_id, frame)
+                playout.add_audio(context_id, len(audio) / 2 / rate)
+                await self._add_words(playout.words_begun(piece), context_id)
+        except Unconfirmed as why:
+            turn.call._pass_through(type(self).__name__, str(why))
         await self._add_words(playout.words_left(piece), context_id)
 
     async def _add_words(self, words: list[tuple[str, float]], context_id: str) -> None:
@@ -186,6 +191,12 @@ class CachedTTS(GatedTTS, Diverting):
         if not self.audio_context_available(context_id):
             await self.create_audio_context(context_id)
             await self.append_to_audio_context(context_id, TTSStartedFrame(context_id=context_id))
+
+    async def stop(self, frame: EndFrame) -> None:
+        # No more is coming, and Pipecat would wait for a context that a revocation left open.
+        for context_id in self.get_audio_contexts():
+            await super().remove_audio_context(context_id)
+        await super().stop(frame)
 
     async def on_turn_context_completed(self) -> None:
         await TTSService.on_turn_context_completed(self)  # type: ignore[no-untyped-call]
@@ -202,6 +213,8 @@ class CachedTTS(GatedTTS, Diverting):
 
     async def remove_audio_context(self, context_id: str | None) -> None:
         if is_request(context_id):
+            if self._request is not None and self._request.id == context_id:
+                self._request.stop()
             return
         if context_id != self._cached.filling:
             await self.flush_audio(context_id)

@@ -15,7 +15,7 @@ from pipecat.utils.errors import ErrorCategory
 from voicecache import InputError, Outcome, Refused, WriteOutcome
 from voicecache.runtimes._call import Turn
 from voicecache.runtimes._tools import Reading, Writing, problem
-from voicecache.runtimes.pipecat._pipeline import Member, PipelineCall, SteadyTurn
+from voicecache.runtimes.pipecat._pipeline import Member, PipelineCall, Replying, SteadyTurn
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
@@ -73,7 +73,9 @@ def reading(call: PipelineCall, declared: Reading, handler: Handler) -> Handler:
         name, run = params.function_name, Run(handler, params, arguments)
         try:
             try:
-                value = await declared.run(turn, name, params.arguments, run.storable_result)
+                value = await declared.run(
+                    turn, name, handler.__qualname__, params.arguments, run.storable_result
+                )
             except _Unstorable:
                 value = run.value
                 await turn.gate.admit(f"tool:{name}")
@@ -92,7 +94,13 @@ def writing(call: PipelineCall, declared: Writing, handler: Handler) -> Handler:
     async def write(params: FunctionCallParams, **arguments: Any) -> None:
         turn, run = _reply(call, params.llm), Run(handler, params, arguments)
         try:
-            result = await declared.run(turn, params.function_name, params.arguments, run.result)
+            result = await declared.run(
+                turn,
+                params.function_name,
+                params.arguments,
+                run.result,
+                params.context.get_messages,
+            )
         except Refused as refusal:
             await _refuse(turn, params, refusal)
             return
@@ -113,8 +121,12 @@ def writing(call: PipelineCall, declared: Writing, handler: Handler) -> Handler:
 
 def declaration(llm: LLMService[Any], name: str) -> Reading | Writing | None:
     """What was declared of the handler that will answer to this name."""
-    registered = llm._functions.get(name) or llm._functions.get(None)
-    handler = registered.handler if registered else None
+    table = getattr(llm, "_functions", None)
+    if not isinstance(table, Mapping):  # a tool that is not known counts as a write
+        why = "this release of Pipecat has changed its table of functions: upgrade voicecache"
+        cast(Member, llm)._cached_call._pass_through("a proposal to call a tool", why)
+        return None
+    handler = getattr(table.get(name) or table.get(None), "handler", None)
     return getattr(getattr(handler, "function", handler), _DECLARED, None)
 
 
@@ -131,7 +143,7 @@ def _in_place_of(handler: Handler, wrapper: Any, declared: Reading | Writing) ->
 def _reply(call: PipelineCall, llm: LLMService[Any]) -> Turn:
     """The turn that proposed a tool call."""
     if not isinstance(llm, Member):  # only tools are cached, and the call must see interruptions
-        call._members.append(call._enlist(llm, Member))
+        call._members.append(call._enlist(llm, Replying))
     elif llm._cached_call is not call:
         raise InputError("this tool belongs to another call: decorate it inside each call")
     return call._reply if hasattr(llm, "_cached_model") else call._turn()

@@ -30,7 +30,11 @@ class Dialect:
     exact_times = False
     #: `run_tts` creates the context, and must not find it there already.
     opens_contexts = False
-    needs: tuple[str, ...] = ("_push_text_frames", "_text_aggregation_mode")
+    needs: tuple[str, ...] = (
+        "_push_text_frames",
+        "_text_aggregation_mode",
+        "_stop_frame_timeout_s",
+    )
 
     def __init__(self, service: Any) -> None:
         self._service = service
@@ -41,9 +45,9 @@ class Dialect:
         return not self._service._push_text_frames
 
     @property
-    def patience(self) -> float | None:
-        """How long a socket may be silent before Pipecat would give up on it."""
-        return self._service._stop_frame_timeout_s if self.socket else None
+    def patience(self) -> float:
+        """How long a context may be silent before Pipecat would give up on it."""
+        return float(self._service._stop_frame_timeout_s)
 
     def true_rate(self, labelled: int) -> int:
         return labelled
@@ -75,7 +79,6 @@ class _ElevenLabsHttp(Dialect):
 
 class _Cartesia(Dialect):
     socket = exact_times = True
-    needs = (*Dialect.needs, "_stop_frame_timeout_s")
 
     async def finish(self, context_id: str) -> None:
         await self._service.flush_audio(context_id)
