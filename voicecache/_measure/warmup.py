@@ -8,13 +8,13 @@ them, are kept: no placeholder can reach a measurement.
 
 import hashlib
 import json
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 
 from voicecache._cache import VoiceCache
 from voicecache._caches.audience import KIND as AUDIENCE
 from voicecache._context import Context
 from voicecache._keys import BLANK, SCHEMA, Keys, encode
-from voicecache._measure.plan import FORMAT, Plan
+from voicecache._measure.plan import FORMAT, Plan, first_clause
 from voicecache._speech.opening import LENGTHS, openings
 from voicecache._speech.segmenter import segment
 from voicecache._stores.memory import MemoryStore
@@ -84,10 +84,10 @@ async def warm_up(
     """The entries that the warm calls leave behind and the measured calls look for."""
     keys, journal = Keys(secret.encode()), _Journal()
 
-    def topics(text: str) -> Iterator[str]:
-        for clause in segment(text) + segment(text, clauses=False):
-            for each in (clause.text, *openings(clause.text)):
-                yield keys.text_topic(tenant, each)
+    def topics(text: str) -> set[str]:
+        """What a reply looks for, and so what a sentence can leave behind."""
+        clauses = [clause.text for clause in segment(text) + segment(text, clauses=False)]
+        return {keys.text_topic(tenant, it) for it in (*clauses, *openings(first_clause(text)))}
 
     needed = {
         (owner, topic)
