@@ -5,6 +5,9 @@
 
 `proxy` times the first byte of a body from an instant upstream, directly and through the gateway
 in turn. `calls` holds WebSocket calls that speak without pause and counts their underruns.
+
+On a shared virtual machine, waking an idle core can take longer than all that is measured here.
+`--awake` keeps the cores from idling, with loops that run only when nothing else wants to.
 """
 
 import argparse
@@ -12,6 +15,7 @@ import asyncio
 import hashlib
 import itertools
 import json
+import multiprocessing
 import os
 import random
 import statistics
@@ -261,6 +265,13 @@ async def calls(store: str, count: int, seconds: float, fresh: float) -> None:
     print(f"the gateway used {load:.0%} of one core")
 
 
+def spin() -> None:
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    parent = os.getppid()
+    while os.getppid() == parent:
+        pass
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["proxy", "calls", "upstream"])
@@ -269,7 +280,10 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=300)
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--fresh", type=float, default=0.5, help="the share of turns that miss")
+    parser.add_argument("--awake", action="store_true")
     given, started, stolen = parser.parse_args(), time.monotonic(), stolen_seconds()
+    for _ in os.sched_getaffinity(0) if given.awake else ():
+        multiprocessing.get_context("fork").Process(target=spin, daemon=True).start()
     if given.what == "proxy":
         asyncio.run(proxy(given.store, given.requests))
     elif given.what == "calls":
