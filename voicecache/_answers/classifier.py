@@ -25,7 +25,10 @@ SHARPNESS = 2.0
 RIDGE = 0.2
 #: How much of the second answer's vote is held against the first.
 RIVALRY = 0.5
-_BLOCK = 128
+#: Reading every whole vector would take as long as the embedder. So a first pass reads only
+#: their main components, and leaves this many questions to be compared in full.
+COMPONENTS = 64
+SHORTLIST = 384
 
 Indices = NDArray[np.intp]
 
@@ -63,6 +66,9 @@ class Classifier:
         self._blas = ThreadpoolController().select(user_api="blas")
         self._vectors = vectors
         self._labels = np.array(labels)
+        with self._blas.limit(limits=1):
+            self._axes = np.linalg.eigh(vectors.T @ vectors)[1][:, -COMPONENTS:].T.copy()
+            self._sketches = self._axes @ vectors.T
         tfidf = TfidfVectorizer(analyzer=_features, sublinear_tf=True, dtype=np.float32)
         words = tfidf.fit_transform(wordings)
         # Plain arrays from here on: the libraries' checks take longer than the arithmetic.
@@ -71,13 +77,9 @@ class Classifier:
         self._words, self._postings = _Rows(words), _Rows(words.T.tocsr())
 
     def votes(self, wordings: Sequence[Wording], vectors: Vectors) -> list[Vote]:
-        votes: list[Vote] = []
         # Threads gain nothing on matrices this small, and on a busy machine they wait for ages.
         with self._blas.limit(limits=1):
-            for start in range(0, len(wordings), _BLOCK):
-                block = slice(start, start + _BLOCK)
-                votes += map(self._vote, wordings[block], vectors[block] @ self._vectors.T)
-        return votes
+            return list(map(self._vote, wordings, vectors))
 
     def _overlaps(self, wording: Wording) -> Vectors:
         """The TF-IDF cosine with every question."""
@@ -89,20 +91,31 @@ class Classifier:
 
     def _overlaps_among(self, questions: Indices) -> Vectors:
         places, columns, values = self._words.take(questions)
-        used, columns = np.unique(columns, return_inverse=True)
-        words = np.zeros((len(questions), len(used)), dtype=np.float32)
-        words[places, columns] = values
-        return words @ words.T
+        # A word that only one of them has adds to the diagonal alone, which is 1.
+        _, columns, counts = np.unique(columns, return_inverse=True, return_counts=True)
+        shared = counts > 1
+        kept = shared[columns]
+        words = np.zeros((len(questions), shared.sum()), dtype=np.float32)
+        words[places[kept], (np.cumsum(shared) - 1)[columns[kept]]] = values[kept]
+        overlaps: Vectors = words @ words.T
+        np.fill_diagonal(overlaps, 1)
+        return overlaps
 
-    def _vote(self, wording: Wording, cosines: Vectors) -> Vote:
-        likeness = _mixed(cosines, self._overlaps(wording))
-        count = min(NEIGHBOURS, len(likeness))
-        near = np.argpartition(-likeness, count - 1)[:count]
-        near = near[np.argsort(-likeness[near], kind="stable")]
+    def _neighbours(self, wording: Wording, vector: Vectors) -> tuple[Indices, Vectors]:
+        """The nearest questions, nearest first, and how alike each is."""
+        overlaps = self._overlaps(wording)
+        rough = _mixed((self._axes @ vector) @ self._sketches, overlaps)
+        listed = np.argpartition(-rough, min(SHORTLIST, len(rough)) - 1)[:SHORTLIST]
+        likeness = _mixed(self._vectors[listed] @ vector, overlaps[listed])
+        best = np.argsort(-likeness, kind="stable")[:NEIGHBOURS]
+        return listed[best], likeness[best]
+
+    def _vote(self, wording: Wording, vector: Vectors) -> Vote:
+        near, likeness = self._neighbours(wording, vector)
         vectors = self._vectors[near]
         among = _kernel(_mixed(vectors @ vectors.T, self._overlaps_among(near)))
-        among[np.diag_indices(count)] += RIDGE
-        weights = np.linalg.solve(among, _kernel(likeness[near]))
+        among[np.diag_indices(len(near))] += RIDGE
+        weights = np.linalg.solve(among, _kernel(likeness))
         labels, places = np.unique(self._labels[near], return_inverse=True)
         votes = np.bincount(places, weights)
         best = int(votes.argmax())
