@@ -40,8 +40,9 @@ class Job(Generic[T]):
     commit: Callable[[list[T], Done], Awaitable[object]]
     size: Callable[[T], int]
     max_size: int
-    #: Jobs with the same identity share one call. None shares with nobody.
-    identity: Hashable | None = None
+    #: Jobs with the same identity share one call. None shares with nobody. It lists the
+    #: purge fences that were read, with None for one that the store did not give.
+    identity: tuple[Hashable, ...] | None = None
     action: str = "speak"
     #: The provider is the caller's own, so it keeps the caller's context variables.
     per_call: bool = False
@@ -106,6 +107,10 @@ class Fill(Generic[T]):
         self._watchdog: asyncio.TimerHandle | None = None
         self._wanted = False
         self._parked: asyncio.Future[None] | None = None
+
+    @property
+    def age(self) -> float:
+        return self._loop.time() - self._started
 
     def want(self) -> None:
         """A reader is waiting for it. Until then it is only being prepared ahead."""
@@ -213,8 +218,7 @@ class Fill(Generic[T]):
         if self._watchdog is not None:
             self._watchdog.cancel()
         self._wake()
-        seconds = self._loop.time() - self._started
-        self._events.emit("fill", kind=self.job.kind, outcome=outcome, seconds=seconds)
+        self._events.emit("fill", kind=self.job.kind, outcome=outcome, seconds=self.age)
 
     def _wake(self) -> None:
         for reader in self.readers:
@@ -233,7 +237,7 @@ class Fills:
 
     def open(self, job: Job[T], gate: Admission | None) -> Reader[T]:
         fill = None if job.per_call else self._joinable.get(job.identity)
-        if fill is None or fill.error is not None:
+        if fill is None or fill.error is not None or self._may_be_purged(fill):
             reader = Reader(self._start(job), Source.COMPUTED, gate)
         else:
             reader = Reader(fill, Source.JOINED, gate)
@@ -248,6 +252,10 @@ class Fills:
         for _, fills in list(self._capacities.values()):
             for fill in list(fills):
                 fill.fail(ProviderError("the cache was closed"), "abandoned")
+
+    def _may_be_purged(self, fill: Fill[Any]) -> bool:
+        """Without a fence, nothing would show that another process has purged since it began."""
+        return None in (fill.job.identity or ()) and fill.age >= self._settings.purge_bound
 
     def _start(self, job: Job[T]) -> Fill[T]:
         provider = job.kind, job.provider
