@@ -33,7 +33,10 @@ _TITLES = frozenset(
 )
 _BEFORE_NUMBERS = frozenset({"no", "ext", "mar", "apr", "jun", "jul", "sep", "fig", "vol"})
 _INITIALS = re.compile(r"(?:[^\W\d_]\.)+")
-_TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*)[^<>]*?(/?)>")
+# An address such as <help@example.com> is not a tag.
+_TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*)(?=\s|/?>)[^<>]*?(/?)>")
+_EMPTY_ELEMENTS = ("br", "hr", "break")
+_SSML_DOCUMENT = re.compile(r"\s*<speak[\s>]")
 _OPEN_TAG = re.compile(r"<(?:/?[A-Za-z][^<>]*|/)?")
 _LINK = re.compile(r"\[[^\[\]\n]*\]")
 _OPEN_LINK = re.compile(r"\[[^\[\]\n]*")
@@ -106,7 +109,11 @@ class Segmenter:
                 return (HARD_LIMIT, True) if full else None
             mark = text[at]
             if mark == "\n":
-                return at + 1, True
+                # Elsewhere a line ends any element, because cues such as <laugh> never close.
+                if not (self._open_elements and _SSML_DOCUMENT.match(text)):
+                    return at + 1, True
+                self._scanned = at + 1
+                continue
             end = self._skip_markup(text, at, final) if mark in "<[" else _mark_end(text, at, final)
             if end is None:
                 return None
@@ -124,7 +131,7 @@ class Segmenter:
         whole, partial = (_TAG, _OPEN_TAG) if text[at] == "<" else (_LINK, _OPEN_LINK)
         line = text[at:].partition("\n")
         if found := whole.match(line[0]):
-            if whole is _TAG and not found[3]:
+            if whole is _TAG and not found[3] and found[2].lower() not in _EMPTY_ELEMENTS:
                 self._open_elements = max(0, self._open_elements + (-1 if found[1] else 1))
             return at + found.end()
         return None if not final and not line[1] and partial.fullmatch(line[0]) else at + 1
@@ -161,6 +168,9 @@ def _cuts(text: str, at: int, end: int, final: bool) -> bool | None:
             return _no_number_follows(text, end, final)
     if mark == "," and any(map(str.isdigit, word)):  # "May 5, 2024" is read as one date
         return _no_number_follows(text, end, final)
+    if mark == ":":  # in "press: #" the key would be a clause without words, and go unsaid
+        following = _VISIBLE.search(text, end)
+        return following[0] != "#" if following else (True if final else None)
     return True
 
 
