@@ -138,7 +138,7 @@ async def test_arguments_that_pydantic_would_hide_are_still_keyed():
                 100,
                 "computed",
             )
-        same = Login(pin="1", account="1", extras={"b": 2, "a": 1})
+        same = Login(pin="1", account="1", extras={"a": 1, "b": 2})
         assert await bank.read(cache, arguments=same) == (100, "hit")
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import pytest
 from pydantic import BaseModel
 
-from tests.caches.test_tool_results import OTHER, Bank
+from tests.caches.test_tool_results import OTHER, Bank, FlakyStore
 from tests.support import context, open_cache, virtual
-from voicecache import InputError, Sharing
+from voicecache import InputError, Sharing, StoreError
 from voicecache.testing import virtual_clock
 
 
@@ -72,3 +72,24 @@ async def test_an_iterator_among_the_arguments_is_refused_and_not_emptied():
     async with open_cache() as cache:
         with pytest.raises(InputError, match="use a list"):
             await Bank().read(cache, arguments=Accounts(numbers=[1, 2]))
+
+
+@virtual
+async def test_the_order_of_names_is_ignored_and_the_order_inside_a_value_is_not():
+    async with open_cache() as cache:
+        await (bank := Bank()).read(cache, arguments={"limit": 1, "sort": {"a": 1, "b": 1}})
+        for sort, source in [({"a": 1, "b": 1}, "hit"), ({"b": 1, "a": 1}, "computed")]:
+            assert await bank.read(cache, arguments={"sort": sort, "limit": 1}) == (100, source)
+
+
+@virtual
+async def test_an_invalidation_that_the_store_refuses_says_so_and_is_still_made_up_for():
+    store = FlakyStore(clock=virtual_clock)
+    async with open_cache(store) as here, open_cache(store) as there:
+        await (bank := Bank()).read(there)
+        store.down = True
+        with pytest.raises(StoreError):
+            await here.tools.invalidate(context(), "balance")
+        store.down = False
+        await asyncio.sleep(5)
+        assert await bank.read(there) == (100, "computed")

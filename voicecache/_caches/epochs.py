@@ -61,19 +61,25 @@ class Epochs:
 
     async def replace(self, keys: Sequence[Key]) -> None:
         """End a `hold` with new tokens. Where the store is down, go on trying."""
-        await self._briefly(
-            keys, [self._core.background.start(self._settle(key, 1)) for key in keys]
-        )
+        await self._briefly(keys, self._start_settling(keys))
 
-    async def _settle(self, key: Key, writes: int) -> None:
+    async def replace_surely(self, keys: Sequence[Key]) -> bool:
+        """Like `replace`, but wait for the store, and say whether it took every token."""
+        return all(await asyncio.shield(asyncio.gather(*self._start_settling(keys))))
+
+    def _start_settling(self, keys: Sequence[Key]) -> list[asyncio.Task[bool]]:
+        return [self._core.background.start(self._settle(key, 1)) for key in keys]
+
+    async def _settle(self, key: Key, writes: int) -> bool:
         if await self._overwrite(key, self._entry(secrets.token_hex(16), EPOCH_TTL)):
             self._resolving.forget()
             self._unsettled -= Counter({key: writes})
-            return
+            return True
         self._owed[key] += writes
         if not self._retrying:
             self._retrying = True
             self._core.background.start(self._retry(), daemon=True)
+        return False
 
     async def _retry(self) -> None:
         while self._owed:

@@ -15,6 +15,7 @@ from collections.abc import (
     Mapping,
 )
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -25,7 +26,7 @@ from voicecache._caches.epochs import Epochs
 from voicecache._caches.fills import Admission, Job
 from voicecache._caches.vault import Codec, Entry, Found
 from voicecache._context import Context, checked_context, checked_name, checked_names
-from voicecache._errors import InputError, ProviderError, WriteRejected
+from voicecache._errors import InputError, ProviderError, StoreError, WriteRejected
 from voicecache._keys import encode
 from voicecache._outcomes import Lookup, Sharing, Source, WriteOutcome
 from voicecache.ports import Done, Key
@@ -106,7 +107,7 @@ class ToolCache:
         key: Key | None = None
         found: Found[bytes] | None = None
         if sharing is not Sharing.NONE:
-            keyed = keyable(arguments)
+            keyed = _keyed_arguments(arguments)
             if context.anonymous and declared is Sharing.SUBJECT:
                 keyed = {"anonymous": keyed}  # a login may leave the subject as it was
             if gate is not None:
@@ -183,11 +184,15 @@ class ToolCache:
         return Write(self._core.background.start(work, inherit=True))
 
     async def invalidate(self, context: Context, *names: str) -> None:
-        """Make the tenant's stored results of these tools miss, after a change made elsewhere."""
+        """Make the tenant's stored results of these tools miss, after a change made elsewhere.
+
+        Raises `StoreError` if the store cannot be told.
+        """
         tools = checked_names("names", names)
         epochs = self._epochs.affected(checked_context(context), tools, Sharing.TENANT)
         self._epochs.hold(epochs)
-        await self._epochs.replace(epochs)
+        if not await self._epochs.replace_surely(epochs):
+            raise StoreError("the store could not be told, so other processes may use old results")
 
     async def _write(
         self,
@@ -254,24 +259,32 @@ def plain(value: object) -> Any:
         raise ProviderError(f"a tool returned {type(value).__name__}, which is not JSON") from None
 
 
-def keyable(value: object) -> object:
+def _keyed_arguments(arguments: object) -> object:
+    """Names may come in any order. Inside a value, such as a sort order, order may matter."""
+    if isinstance(arguments, Mapping):
+        arguments = dict(sorted(arguments.items(), key=lambda pair: str(pair[0])))
+    return keyable(arguments, keep_order=True)
+
+
+def keyable(value: object, *, keep_order: bool = False) -> object:
     """All that the tool sees. `model_dump` would mask secrets and drop excluded fields."""
+    inner = partial(keyable, keep_order=keep_order)
     if isinstance(value, BaseModel):
-        return {"type": type(value).__name__, "fields": keyable(dict(value))}
+        return {"type": type(value).__name__, "fields": inner(dict(value))}
     if dataclasses.is_dataclass(value):
         fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-        return {"type": type(value).__name__, "fields": keyable(fields)}
+        return {"type": type(value).__name__, "fields": inner(fields)}
     if isinstance(value, Iterator):
         raise InputError("tool arguments hold an iterator, which keying would use up: use a list")
     if reveal := getattr(value, "get_secret_value", None):
         value = reveal()
     if isinstance(value, Mapping):
-        pairs = [(keyable(name), keyable(item)) for name, item in value.items()]
-        return {"map": sorted(pairs, key=lambda pair: encode(pair[0]))}
+        pairs = [(inner(name), inner(item)) for name, item in value.items()]
+        return {"map": pairs if keep_order else sorted(pairs, key=lambda pair: encode(pair[0]))}
     if isinstance(value, set | frozenset):
-        return {"set": sorted(map(keyable, value), key=encode)}
+        return {"set": sorted(map(inner, value), key=encode)}
     if isinstance(value, list | tuple):
-        return [keyable(item) for item in value]
+        return [inner(item) for item in value]
     try:
         return to_jsonable_python(value, bytes_mode="base64")
     except ValueError:
