@@ -12,7 +12,7 @@ import resource
 import signal
 import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Any
@@ -254,7 +254,7 @@ async def scale(kind: str, sizes: Sequence[int] = (10_000, 100_000)) -> None:
             )
 
 
-PARTS = {
+PARTS: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {
     "hit": hit,
     "pause": lambda: outage("pause"),
     "kill": lambda: outage("kill"),

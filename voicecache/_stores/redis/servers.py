@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -37,7 +37,8 @@ class Server:
     def __init__(self, client: Redis, owned: bool) -> None:
         self._client = client
         self._owned = owned
-        self._pool = pool = client.connection_pool
+        pool = client.connection_pool
+        self._borrow: Callable[[], Awaitable[AbstractConnection]] = pool.get_connection
         # Borrowing from the pool takes a tenth of a hit, so our own reads keep their connections.
         # A user's pool may renew credentials or follow a Sentinel as it lends.
         self._idle: list[AbstractConnection] = []
@@ -62,7 +63,7 @@ class Server:
             await self._client.aclose()
 
     async def _take(self) -> AbstractConnection:
-        return self._idle.pop() if self._idle else await self._pool.get_connection()
+        return self._idle.pop() if self._idle else await self._borrow()
 
     async def _keep(self, connection: AbstractConnection) -> None:
         self._idle.append(connection)
