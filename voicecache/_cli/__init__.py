@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import io
 import pkgutil
 import sys
 from typing import Annotated
@@ -41,6 +42,8 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build()(prog_name="voicecache")
     except VoiceCacheError as error:
