@@ -11,10 +11,19 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.answers.pairs import faq
-from tests.answers.support import WordEmbedder, approved, ask, open_answers, source, write_csv
+from tests.answers.support import (
+    WordEmbedder,
+    approved,
+    ask,
+    open_answers,
+    real_embedder,
+    source,
+    write_csv,
+)
 from tests.support import SECRET
 from voicecache import InputError, Source
 from voicecache._answers.calibration import calibrate, evidence_needed
+from voicecache._answers.library import Library
 from voicecache._answers.table import read_approved
 from voicecache._cli import build
 from voicecache._config import load
@@ -72,6 +81,23 @@ def test_one_percent_takes_299_questions_without_a_mistake():
     assert calibrate(trials[1:], 0.01).threshold == math.inf
     assert calibrate([*trials, (0.1, True)], 0.01).threshold == trials[-1][0]
     assert calibrate([*trials, (trials[-1][0], True)], 0.01).threshold == math.inf
+
+
+def test_borrowed_evidence_helps_but_cannot_outvote_the_labelled_questions():
+    own = [(1 - at / 1000, False) for at in range(200)]
+    borrowed = own * 10
+    found = calibrate(own, 0.01, borrowed)
+    assert (found.threshold, found.served, found.borrowed) == (own[-1][0], 2200, 2000)
+    assert calibrate(own[:99], 0.01, borrowed).threshold == math.inf
+    assert calibrate([(1.0, True)] * 3 + own, 0.01, borrowed).threshold == math.inf
+
+
+async def test_a_small_calibration_file_is_topped_up_with_held_out_phrasings(tmp_path):
+    labelled = write_csv(tmp_path / "c.csv", FAQ.paraphrases[::4])
+    file = approved(tmp_path / "a.csv", FAQ.approved, calibrate=labelled)
+    answers = Answers(approved=[file], embedder=real_embedder(), error_budget=0.095)
+    found = Library(answers).book("acme", "en-US", "faq").calibration
+    assert found.served - found.borrowed < evidence_needed(0.095) <= found.served
 
 
 def test_the_threshold_rarely_overshoots_the_budget():

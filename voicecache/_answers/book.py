@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from voicecache._answers.calibration import Calibration, calibrate
 from voicecache._answers.embedder import Embedder, Vectors, unit_vectors
 from voicecache._answers.english.wording import Wording, read
-from voicecache._answers.paraphrases import Paraphrases
+from voicecache._answers.paraphrases import Paraphrases, held_out_trials
 from voicecache._answers.rewording import closeness, has_guards
 from voicecache._answers.table import Table, spelling
 from voicecache._answers.vectors import VectorFolder
@@ -70,7 +70,8 @@ class Book:
             return
         known = [each for twins in self._wordings.values() for each in twins]
         wordings, answers = [each[0] for each in known], [each[1] for each in known]
-        paraphrases = Paraphrases(wordings, answers, folder.embed(self._file, _texts(wordings)))
+        vectors = folder.embed(self._file, _texts(wordings))
+        paraphrases = Paraphrases(wordings, answers, vectors)
         asked = [wording for wording, _ in trials.values()]
         guesses = paraphrases.guesses(asked, folder.embed(labelled.path, _texts(asked)))
         outcomes = []
@@ -81,6 +82,10 @@ class Book:
             elif not guess.objection:
                 outcomes.append((guess.score, right != {guess.answer}))
         self.calibration = calibrate(outcomes, budget)
+        if not self.calibration.served:
+            borrowed = held_out_trials(wordings, answers, vectors, most=len(trials))
+            if (pooled := calibrate(outcomes, budget, borrowed)).served:
+                self.calibration = pooled
         if self.calibration.served:
             self._paraphrases = paraphrases
 

@@ -8,6 +8,9 @@ import numpy as np
 
 CONFIDENCE = 0.95
 
+#: A score, and whether its answer was wrong. An infinite score is served at any threshold.
+Trial = tuple[float, bool]
+
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
@@ -16,29 +19,38 @@ class Calibration:
     #: The labelled questions at or above the threshold, and those among them that were wrong.
     served: int = 0
     wrong: int = 0
+    #: How many of `served` were approved phrasings, held out.
+    borrowed: int = 0
     #: The upper confidence bound on the fraction wrong. Without a threshold, the lowest at any.
     bound: float = 1.0
 
 
-def calibrate(trials: Sequence[tuple[float, bool]], budget: float) -> Calibration:
-    """Each trial is a score, and whether its answer was wrong. The bound is Clopper-Pearson's.
+def calibrate(
+    trials: Sequence[Trial], budget: float, borrowed: Sequence[Trial] = ()
+) -> Calibration:
+    """The lowest threshold whose Clopper-Pearson bound is within the budget.
 
-    An infinite score stands for a question that is served at any threshold.
+    `borrowed` trials count toward the bound, but cannot outvote the others: those must number
+    1 / budget at the threshold, and be within the budget themselves.
     """
     from scipy.special import betaincinv
 
     if not trials:
         return Calibration()
-    scores, mistakes = np.array(sorted(trials, reverse=True)).T
-    served, wrong = np.arange(1, len(trials) + 1), np.cumsum(mistakes)
+    pooled = [(*each, True) for each in trials] + [(*each, False) for each in borrowed]
+    scores, mistakes, own = np.array(sorted(pooled, reverse=True)).T
+    served, wrong = np.arange(1, len(pooled) + 1), np.cumsum(mistakes)
     bounds = betaincinv(wrong + 1, served - wrong, CONFIDENCE)
     # A threshold cannot part equal scores.
     possible = np.append(scores[1:] < scores[:-1], True) & np.isfinite(scores)
-    within = np.flatnonzero(possible & (bounds <= budget))
+    own_served, own_wrong = np.cumsum(own), np.cumsum(mistakes * own)
+    vouched = np.maximum(own_wrong, 1) <= budget * own_served
+    within = np.flatnonzero(possible & vouched & (bounds <= budget))
     if not len(within):
         return Calibration(bound=float(np.nanmin(bounds[possible], initial=1.0)))
     at = within[-1]
-    return Calibration(float(scores[at]), int(served[at]), int(wrong[at]), float(bounds[at]))
+    counts = int(served[at]), int(wrong[at]), int(served[at] - own_served[at])
+    return Calibration(float(scores[at]), *counts, float(bounds[at]))
 
 
 def evidence_needed(budget: float) -> int:

@@ -42,6 +42,7 @@ def check(answers: Answers, queries: Path) -> dict[str, Any]:
             "threshold": calibration.threshold,
             "questions": calibration.served,
             "mistakes": calibration.wrong,
+            "borrowed": calibration.borrowed,
             "bound": calibration.bound,
         }
         if calibration.served

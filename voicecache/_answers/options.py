@@ -4,12 +4,15 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from voicecache._answers.embedder import Embedder
 from voicecache._answers.table import read_approved
 from voicecache._context import canonical_locale, checked_name
 from voicecache._errors import InputError
 from voicecache._outcomes import Source
+
+if TYPE_CHECKING:
+    from voicecache._answers.embedder import Embedder
 
 ERROR_BUDGET = 0.01
 SIMILARITY = 0.75
@@ -66,7 +69,7 @@ class Answers:
     #: The lowest cosine between a question and a surface rewording of it.
     similarity: float = SIMILARITY
     #: None is `OnnxEmbedder()`.
-    embedder: Embedder | None = None
+    embedder: "Embedder | None" = None
     #: Seconds after which matching counts as a miss.
     timeout: float = TIMEOUT
     #: Where to keep the vectors of the files' questions, to start faster the next time.

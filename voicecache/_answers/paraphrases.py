@@ -1,9 +1,11 @@
 """The wider match: the classifier names an answer, and that answer's phrasings must agree."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from voicecache._answers.calibration import Trial
 from voicecache._answers.classifier import Classifier, Vote
 from voicecache._answers.embedder import Vectors
 from voicecache._answers.english.contrasts import Kind, Terms, swaps_actor, terms
@@ -56,3 +58,34 @@ class Paraphrases:
             return Guess(answer, vote.score, str(Kind.PRONOUN))
         objection = next(self._phrasings[answer].objections(question, nearest), "")
         return Guess(answer, vote.score, str(objection))
+
+
+def held_out_trials(
+    wordings: Sequence[Wording], answers: Sequence[str], vectors: Vectors, most: int
+) -> list[Trial]:
+    """Up to a quarter of the approved phrasings, each put to a matcher that lacks them all.
+
+    Phrasings with the same content words leave together, so that none is matched by its twin.
+    """
+    groups: dict[str, dict[str, int]] = defaultdict(dict)
+    topics = [
+        " ".join(sorted({term.form for term in terms(wording) if term.kind is Kind.WORD}))
+        for wording in wordings
+    ]
+    for at, topic in enumerate(topics):
+        groups[topic].setdefault(wordings[at].key, at)
+    held: list[int] = []
+    for topic in sorted(groups, key=lambda topic: zlib.crc32(topic.encode())):
+        if len(held) + len(groups[topic]) <= min(most, len(wordings) // 4):
+            held += groups[topic].values()
+    if not held:
+        return []
+    gone = {topics[at] for at in held}
+    kept = [at for at, topic in enumerate(topics) if topic not in gone]
+    rest = Paraphrases([wordings[at] for at in kept], [answers[at] for at in kept], vectors[kept])
+    guesses = rest.guesses([wordings[at] for at in held], vectors[held])
+    return [
+        (guess.score, guess.answer != answers[at])
+        for at, guess in zip(held, guesses, strict=True)
+        if not guess.objection
+    ]

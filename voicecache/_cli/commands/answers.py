@@ -83,6 +83,11 @@ def _described(report: dict[str, Any]) -> str:
             f"Calibrated: {found['mistakes']:,} wrong of {found['questions']:,} at a score of "
             f"{found['threshold']:.3f} or more, so at most {found['bound']:.2%} (95% confidence)."
         )
+    if found and found["borrowed"]:
+        lines.append(
+            f"{found['borrowed']:,} of those are approved phrasings, held out. The bound assumes "
+            "that they are as hard as callers' questions; label more questions to do without them."
+        )
     lines += report["notes"]
     if not found and not report["notes"]:
         lines.append("Without --calibrate, only surface rewordings are served.")
