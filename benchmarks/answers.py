@@ -21,6 +21,7 @@ from voicecache.answers import Answers, Approved, OnnxEmbedder
 from voicecache.caches import Question
 from voicecache.ports import Done
 
+TURN = 250
 CALLER = Context(
     tenant="bench",
     subject="caller",
@@ -55,17 +56,21 @@ async def measure(options: argparse.Namespace) -> None:
     started = time.perf_counter()
     async with VoiceCache("memory://", answers=answers) as cache:
         print(f"{len(table.rows):,} questions, start-up {time.perf_counter() - started:.1f} s")
-        for text in list(dict.fromkeys(questions))[: options.lookups]:
-            started = time.perf_counter()
-            async with cache.responses.step(
-                CALLER, silent_model, revision="1", request=[], question=Question(text, "faq")
-            ) as step:
-                ours.append(time.perf_counter() - started)
-                served += step.source is Source.APPROVED
-            await cache.flush()
-            started = time.perf_counter()
-            np.argmax(rows @ unit_vectors(embedder, [text])[0])
-            bare.append(time.perf_counter() - started)
+        texts = list(dict.fromkeys(questions))[: options.lookups]
+        # In turns, so that both meet the same machine but neither empties the other's CPU cache.
+        for start in range(0, len(texts), TURN):
+            for text in texts[start : start + TURN]:
+                started = time.perf_counter()
+                async with cache.responses.step(
+                    CALLER, silent_model, revision="1", request=[], question=Question(text, "faq")
+                ) as step:
+                    ours.append(time.perf_counter() - started)
+                    served += step.source is Source.APPROVED
+                await cache.flush()
+            for text in texts[start : start + TURN]:
+                started = time.perf_counter()
+                np.argmax(rows @ unit_vectors(embedder, [text])[0])
+                bare.append(time.perf_counter() - started)
     print(f"{len(ours):,} lookups, {served / len(ours):.1%} served")
     for name, seconds in ("voicecache", ours), ("embed and cosine", bare):
         median, tail = np.percentile(seconds, [50, 99]) * 1000
@@ -77,7 +82,7 @@ def main() -> None:
     for name in "approved", "calibrate", "queries":
         parser.add_argument(f"--{name}", type=Path, required=True)
     parser.add_argument("--vectors", type=Path)
-    parser.add_argument("--lookups", type=int, default=2000)
+    parser.add_argument("--lookups", type=int, default=1000)
     with threadpool_limits(1):
         asyncio.run(measure(parser.parse_args()))
 
