@@ -36,16 +36,22 @@ def pitch_step(file: Path, at: float) -> float:
     return abs(12 * float(np.log2(after[0] / before[-1]))) if before.size and after.size else np.nan
 
 
-def transcribe(files: Sequence[Path], name: str) -> tuple[dict[Path, str], Callable[[str], str]]:
+def transcribe(
+    files: Sequence[Path], name: str, window: int
+) -> tuple[dict[Path, str], Callable[[str], str]]:
     """What Whisper hears in each file, and its normaliser. Results are kept beside the files."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     torch, transformers = importlib.import_module("torch"), importlib.import_module("transformers")
     transformers.logging.set_verbosity_error()
     processor = transformers.WhisperProcessor.from_pretrained(name)
     model = transformers.WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.bfloat16)
+    # Whisper pads every sound to its window, and has 50 positions for each second of it.
+    positions = model.model.encoder.embed_positions.weight[: 50 * window]
+    model.model.encoder.embed_positions = torch.nn.Embedding.from_pretrained(positions)
+    model.config.max_source_positions = len(positions)
     kept = {}
     for file in files:
-        digest = hashlib.sha256(name.encode() + file.read_bytes()).hexdigest()
+        digest = hashlib.sha256(f"{name} {window}".encode() + file.read_bytes()).hexdigest()
         kept[file] = file.with_suffix(f".{digest[:12]}.txt")
     # By size, so that the sentences of a batch end together.
     waiting = sorted(
@@ -54,7 +60,14 @@ def transcribe(files: Sequence[Path], name: str) -> tuple[dict[Path, str], Calla
     for start in range(0, len(waiting), BATCH):
         batch = waiting[start : start + BATCH]
         sounds = [soxr.resample(*soundfile.read(file), WHISPER_RATE) for file in batch]
-        features = processor(sounds, sampling_rate=WHISPER_RATE, return_tensors="pt").input_features
+        if max(map(len, sounds)) > window * WHISPER_RATE:
+            raise SystemExit(f"{batch[-1]} is longer than --window")
+        features = processor(
+            sounds,
+            sampling_rate=WHISPER_RATE,
+            return_tensors="pt",
+            max_length=window * WHISPER_RATE,
+        ).input_features
         tokens = model.generate(features.to(model.dtype), language="en", max_new_tokens=64)
         texts = processor.batch_decode(tokens, skip_special_tokens=True)
         for file, text in zip(batch, texts, strict=True):
@@ -63,9 +76,9 @@ def transcribe(files: Sequence[Path], name: str) -> tuple[dict[Path, str], Calla
     return heard, processor.tokenizer.normalize
 
 
-def report_words(pairs: Sequence[Pair], name: str) -> None:
+def report_words(pairs: Sequence[Pair], name: str, window: int) -> None:
     files = [pair[side] for pair in pairs for side in ("whole", "joined")]
-    (heard, normalise), jiwer = transcribe(files, name), importlib.import_module("jiwer")
+    (heard, normalise), jiwer = transcribe(files, name, window), importlib.import_module("jiwer")
 
     def counts(pair: Pair) -> tuple[int, ...]:
         text = normalise(pair["text"])
@@ -103,6 +116,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--model", default="openai/whisper-base")
+    parser.add_argument("--window", type=int, default=30, help="seconds; 15 takes half the time")
     parser.add_argument("--pitch-only", action="store_true")
     arguments = parser.parse_args()
     pairs = [
@@ -113,7 +127,7 @@ def main() -> None:
     report_pitch(pairs)
     if not arguments.pitch_only:
         print()
-        report_words(pairs, arguments.model)
+        report_words(pairs, arguments.model, arguments.window)
 
 
 if __name__ == "__main__":

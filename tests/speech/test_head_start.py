@@ -304,9 +304,9 @@ def test_the_expected_latency_follows_length_only_for_a_synthesizer_that_does():
     assert latencies.after_request("unheard of", 200) == 0
 
 
-def test_one_stall_does_not_hold_back_later_turns_and_a_slow_spell_does():
+def test_a_few_stalls_do_not_hold_back_later_turns_and_a_slow_spell_does():
     latencies = Latencies()
-    for seconds in [0.2] * 60 + [5]:
+    for seconds in [0.2] * 20 + [5, 5]:
         latencies.record_request("voice", 50, seconds)
     assert latencies.after_request("voice", 50) == 0.2
     for _ in range(4):

@@ -5,8 +5,9 @@ from collections import deque
 from statistics import StatisticsError, linear_regression
 
 _RECENT = 64
-#: The share of recent waits that an estimate would have covered.
-_COVERED = 0.97
+#: The share of recent waits that an estimate would have covered. Any higher, and a stall or two
+#: would hold back every opening for as long as they are remembered.
+_COVERED = 0.9
 #: No opening plays ahead of its text until this many replies have shown how long text takes.
 MIN_REPLIES = 8
 _MAX_SERIES = 512
@@ -54,4 +55,4 @@ class Latencies:
 
 
 def _high(times: list[float]) -> float:
-    return sorted(times)[int(_COVERED * len(times))]
+    return sorted(times)[round(_COVERED * (len(times) - 1))]

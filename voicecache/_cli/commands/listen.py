@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from voicecache._cli.options import AgentOption, VoiceFolderOption, VoiceOption
 from voicecache._errors import InputError
 
 
@@ -19,13 +20,9 @@ def listen(
     pairs: Annotated[
         int, Option(min=1, max=1000, help="The most pairs of each kind: clause and head start.")
     ] = 10,
-    voice: Annotated[str, Option(help="A Piper voice.")] = "en_US-ljspeech-medium",
-    voice_folder: Annotated[
-        Path | None, Option(help="Read the voice from here, not from Hugging Face.")
-    ] = None,
-    agent: Annotated[
-        str | None, Option(help="The speaker who is the agent, if the file has names.")
-    ] = None,
+    voice: VoiceOption = "en_US-ljspeech-medium",
+    voice_folder: VoiceFolderOption = None,
+    agent: AgentOption = None,
 ) -> None:
     """Write sentences twice, rendered whole and joined by the cache, to compare by ear."""
     from voicecache._context import Context
