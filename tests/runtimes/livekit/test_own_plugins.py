@@ -7,7 +7,7 @@ import weakref
 from livekit.agents import Agent, AgentSession, llm
 from livekit.plugins import openai
 
-from tests.runtimes.livekit.rig import LOCAL, Ear, until
+from tests.runtimes.livekit.rig import LOCAL, Ear
 from tests.runtimes.livekit.test_speech import Homemade
 from tests.support import context
 from tests.vendors import words
@@ -80,7 +80,13 @@ async def test_calls_leave_nothing_behind_even_if_their_session_never_starts(rig
 
     calls = [await asyncio.create_task(call(starts)) for starts in (False, False, True)]
     await plugin.aclose()  # its pool's timer holds the context variables of the call that used it
-    await until(lambda: gc.collect() is None or not any(it() for it in calls))
+    # So does a cancelled timer, until no live one is ahead of it. A deadline here would be one.
+    for _ in range(100):
+        await asyncio.sleep(0.2)
+        gc.collect()
+        if not any(it() for it in calls):
+            break
+    assert [it() for it in calls] == [None] * 3
 
 
 async def test_options_that_change_with_each_request_fail_and_do_not_loop(rig):
