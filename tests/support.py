@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 
 from voicecache import AudioFormat, Context, Settings, VoiceCache
 from voicecache.testing import run_virtual, virtual_clock
@@ -53,3 +54,15 @@ async def speak(cache, caller, synthesizer, text, *, format=FORMAT, **options):
             frames += [frame async for frame in piece]
     await cache.flush()
     return pieces, frames
+
+
+async def survivors(references):
+    """The objects behind weak references that are still alive once the loop has let go of them."""
+    # A cancelled timer keeps its context variables until no live timer is due before it.
+    # A deadline around this wait would be such a timer.
+    for _ in range(100):
+        await asyncio.sleep(0.2)
+        gc.collect()
+        if not any(it() for it in references):
+            break
+    return [it() for it in references if it()]

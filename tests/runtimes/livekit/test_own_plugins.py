@@ -1,7 +1,6 @@
 """Plugins that an application has written or configured itself, and what their keys must show."""
 
 import asyncio
-import gc
 import weakref
 
 from livekit.agents import Agent, AgentSession, llm
@@ -9,7 +8,7 @@ from livekit.plugins import openai
 
 from tests.runtimes.livekit.rig import LOCAL, Ear
 from tests.runtimes.livekit.test_speech import Homemade
-from tests.support import context
+from tests.support import context, survivors
 from tests.vendors import words
 from voicecache import AllowAll
 from voicecache.runtimes.livekit import CachedCall
@@ -80,13 +79,7 @@ async def test_calls_leave_nothing_behind_even_if_their_session_never_starts(rig
 
     calls = [await asyncio.create_task(call(starts)) for starts in (False, False, True)]
     await plugin.aclose()  # its pool's timer holds the context variables of the call that used it
-    # So does a cancelled timer, until no live one is ahead of it. A deadline here would be one.
-    for _ in range(100):
-        await asyncio.sleep(0.2)
-        gc.collect()
-        if not any(it() for it in calls):
-            break
-    assert [it() for it in calls] == [None] * 3
+    assert await survivors(calls) == []
 
 
 async def test_options_that_change_with_each_request_fail_and_do_not_loop(rig):

@@ -1,7 +1,6 @@
 """Services that an application has written or configured itself, and what their keys must show."""
 
 import asyncio
-import gc
 import weakref
 
 import pytest
@@ -11,7 +10,8 @@ from pipecat.services.openai.llm import OpenAILLMService
 from pipecat.services.settings import TTSSettings
 from pipecat.services.tts_service import TTSService
 
-from tests.runtimes.pipecat.rig import SERVICES, Line, each, until, warm
+from tests.runtimes.pipecat.rig import SERVICES, Line, each, warm
+from tests.support import survivors
 from tests.vendors import Vendors, words
 from tests.vendors.script import Speech
 from voicecache import LeasedAuthority, VoiceCache
@@ -199,5 +199,5 @@ async def test_calls_that_are_cut_off_leave_nothing_behind(vendors):
 
     cache, authority = VoiceCache("memory://"), LeasedAuthority(allow, lease=60, timeout=20)
     calls = [await call(service) for service in SERVICES]
-    await until(lambda: gc.collect() is None or not any(it() for it in calls))
+    assert await survivors(calls) == []
     assert not authority._watchers
