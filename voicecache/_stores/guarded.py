@@ -77,7 +77,7 @@ class GuardedStore:
         flight = self._flights.get(identity)
         if flight is None or self._loop.time() - flight.started >= self._join_within:
 
-            def ended(flight: Flight[T]) -> None:
+            def ended(flight: "Flight[T]") -> None:
                 if self._flights.get(identity) is flight:
                     del self._flights[identity]
                 self._judge(breaker, flight)

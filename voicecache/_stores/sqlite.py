@@ -52,6 +52,9 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT}",
 )
 _IS_KEY = "tenant = ? AND kind = ? AND owner = ? AND topic = ? AND digest = ?"
+_VALUE = f"SELECT sealed FROM entry JOIN value USING (id) WHERE {_IS_KEY} AND expires > ?"
+#: The tenant's own token, or until its first purge the one that the file was made with.
+_FENCE = "SELECT token FROM fence WHERE tenant IN (?, '') ORDER BY tenant DESC LIMIT 1"
 
 
 class SqliteStore:
@@ -147,10 +150,11 @@ class SqliteStore:
         self._reader = self._connect()
 
     def _get(self, keys: Sequence[Key], now: float) -> tuple[list[bytes | None], bytes]:
-        query = f"SELECT sealed FROM entry JOIN value USING (id) WHERE {_IS_KEY} AND expires > ?"
-        with _transaction(self._reader, "DEFERRED") as db:
-            rows = [db.execute(query, (*key, now)).fetchone() for key in keys]
-            return [row[0] if row else None for row in rows], _fence(db, keys[0].tenant)
+        # One statement is one snapshot. Each further one would wait for the GIL again.
+        query = f"SELECT ({_FENCE}){f', ({_VALUE})' * len(keys)}"
+        given = [keys[0].tenant, *(part for key in keys for part in (*key, now))]
+        [(fence, *values)] = self._reader.execute(query, given)
+        return values, fence
 
     def _put(
         self,
@@ -182,7 +186,8 @@ class SqliteStore:
 
     def _record_uses(self, used: dict[Key, float]) -> None:
         update = f"UPDATE entry SET used = ?, reused = 1 WHERE {_IS_KEY}"
-        self._writer.executemany(update, [(at, *key) for key, at in used.items()])
+        if used:
+            self._writer.executemany(update, [(at, *key) for key, at in used.items()])
 
     def _make_room(self, size: int, now: float) -> None:
         """Evict what has expired, then what was never reused, then the least recently used."""
@@ -234,9 +239,7 @@ def _transaction(db: sqlite3.Connection, mode: str) -> Iterator[sqlite3.Connecti
 
 
 def _fence(db: sqlite3.Connection, tenant: str) -> bytes:
-    """The tenant's own token, or until its first purge the one that the file was made with."""
-    query = "SELECT token FROM fence WHERE tenant IN (?, '') ORDER BY tenant DESC LIMIT 1"
-    return bytes(db.execute(query, (tenant,)).fetchone()[0])
+    return bytes(db.execute(_FENCE, (tenant,)).fetchone()[0])
 
 
 def _enter_wal_mode(db: sqlite3.Connection) -> None:
