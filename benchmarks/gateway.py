@@ -22,6 +22,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -51,9 +52,10 @@ def agent(cache: VoiceCache) -> Agent:
         topic = request.messages[-1].content
         return " ".join(f"Here {SENTENCE.format(place, topic)}" for place in range(4))
 
-    return Agent(
-        cache, responder=FakeResponder(reply), synthesizer=FakeSynthesizer(), authority=AllowAll()
-    )
+    model, voice = FakeResponder(reply), FakeSynthesizer()
+    # Unlike real providers, the fakes would keep every request.
+    vars(model)["requests"] = vars(voice)["requests"] = deque(maxlen=0)
+    return Agent(cache, responder=model, synthesizer=voice, authority=AllowAll())
 
 
 @asynccontextmanager

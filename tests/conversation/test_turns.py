@@ -84,6 +84,17 @@ async def test_a_hit_is_paced_within_the_lead():
 
 
 @virtual
+async def test_a_long_lead_is_topped_up_long_before_it_runs_low():
+    async with open_cache(lead=0.5) as cache:
+        async with agent_on(cache).conversation(context(), sink := FakeSink()) as call:
+            await call.say(LONG)
+            call.say(LONG)
+            for _ in range(80):
+                await asyncio.sleep(0.007)
+                assert 19 <= len(sink.submitted) - len(sink.played) <= 26
+
+
+@virtual
 async def test_no_frame_passes_before_the_clear_is_acknowledged():
     async with open_cache() as cache:
         async with agent_on(cache).conversation(context(), FakeSink(ack_delay=1)) as call:

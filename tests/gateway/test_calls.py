@@ -8,7 +8,7 @@ import pytest
 from tests.gateway import shop
 from tests.gateway.support import configured, front, principal
 from tests.runtimes.sockets.peers import AUTH_TOKEN, NUMBER, PUBLIC_URL, connect, dial, ring, until
-from voicecache import InputError
+from voicecache import InputError, Settings
 from voicecache.testing import heard_words
 
 UNUSED = "http://127.0.0.1:9"
@@ -131,3 +131,9 @@ async def test_a_wrong_factory_is_named_at_start(reference, cause):
     with pytest.raises(InputError, match=rf"conversation\.agent: .*{cause}"):
         async with gateway(conversation=TALK | {"agent": reference}):
             pass
+
+
+@pytest.mark.parametrize(("given", "lead"), [({}, 0.5), ({"lead": 0.2}, 0.2)])
+async def test_calls_get_a_longer_lead_unless_one_is_configured(given, lead):
+    async with gateway(cache=PATIENT | given) as proxy:
+        assert proxy.gateway.cache._core.settings == Settings(**PATIENT, lead=lead)

@@ -20,6 +20,8 @@ AFTER_SEAM = 0.1
 _SEAM_REACH = 0.5
 #: The end of the opening is kept until the caller has only this much left to hear.
 _RESERVE = 0.04
+#: What has gone out cannot hold the cut, so the opening does not follow a long lead.
+_MAX_LEAD = 0.1
 
 
 def covered(opening: Clip, format: AudioFormat) -> float:
@@ -37,7 +39,7 @@ class HeadStart(Recording):
         self._opening = opening
         self._format = format
         self._pace = pace
-        self._lead = max(_RESERVE, lead / 2)
+        self._lead = max(_RESERVE, min(lead / 2, _MAX_LEAD))
         self._attached = asyncio.Event()
         #: Bytes of the opening that have been read.
         self._played = 0

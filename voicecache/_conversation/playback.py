@@ -15,6 +15,9 @@ from voicecache._outcomes import Outcome
 from voicecache._settings import Settings
 from voicecache.ports import Sink
 
+#: Seconds of audio that one wake-up submits. The rest of the lead is there to outlast a stall.
+_TOP_UP = 0.1
+
 
 class Playback:
     """It is also the sink's `Receipts`."""
@@ -29,6 +32,7 @@ class Playback:
         self.frame_seconds = frame_bytes(self.format) / self._bytes_per_second
         self._sink = sink
         self._lead = settings.lead
+        self._low_water = max(settings.lead / 2, settings.lead - _TOP_UP)
         self._timeout = settings.sink_timeout
         self._events = events
         self._loop = asyncio.get_running_loop()
@@ -75,8 +79,7 @@ class Playback:
             elif not self.floor.barrier_open:
                 await self._wait_for_barrier(gate)
             elif self._runs_out + seconds - now > self._lead + 1e-6:
-                # Down to half the lead, so that one wake-up serves several frames.
-                await self._metronome.at(self._loop, self._runs_out - self._lead / 2)
+                await self._metronome.at(self._loop, self._runs_out - self._low_water)
             elif not (has_room or self._sink.writable):
                 await self._wait_for_room(gate)
                 has_room = True

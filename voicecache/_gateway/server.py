@@ -25,6 +25,8 @@ from voicecache._gateway.upstream import open_session
 KEEP_ALIVE = 75.0
 #: After the drain, for calls to close and for their writes to end.
 LAST_GRACE = 4.0
+#: Calls cross a network, and at 300 of them a full garbage collection takes up to 0.2 s.
+DEFAULT_LEAD = 0.5
 
 # aiohttp logs a malformed request with the line at fault, which may be the one with the key.
 _silent = logging.Logger("voicecache.http", logging.CRITICAL)
@@ -77,7 +79,7 @@ async def open_gateway(
     async with AsyncExitStack() as stack:
         door = Door(config)
         metrics = Metrics(door)
-        cache = await stack.enter_async_context(config.open_cache(metrics.on_event))
+        cache = await stack.enter_async_context(_with_lead(config).open_cache(metrics.on_event))
         proxy = Proxy(door, cache, await stack.enter_async_context(open_session()))
         opened = await application(config, cache, stack)
         calls = Calls(door, opened, config.conversation) if opened and config.conversation else None
@@ -103,6 +105,13 @@ async def open_gateway(
         stack.callback(door.draining.set)
         gateway.url = await _listen(runner, config.listen)
         yield gateway
+
+
+def _with_lead(config: Config) -> Config:
+    if "lead" in config.cache.model_fields_set:
+        return config
+    settings = config.cache.model_copy(update={"lead": DEFAULT_LEAD})
+    return config.model_copy(update={"cache": settings})
 
 
 async def _listen(runner: web.AppRunner, address: str) -> str:
