@@ -1,6 +1,8 @@
 import pytest
 
+from tests.support import context, open_cache, speak, virtual
 from voicecache._speech.segmenter import Segmenter, segment
+from voicecache.testing import FakeSynthesizer
 
 
 @pytest.mark.parametrize(
@@ -24,3 +26,14 @@ def test_markup_holds_back_only_what_it_encloses_in_any_chunking(text, expected)
     streamed = [clause for letter in text for clause in segmenter.feed(letter)]
     assert streamed + segmenter.finish() == segment(text)
     assert [clause.text for clause in segment(text) if clause.text] == expected
+
+
+@pytest.mark.parametrize(
+    ("ending", "sent"),
+    [('<break time="1s"/>', False), ("<br>", False), ("</prosody>", False), ("<laugh>", True)],
+)
+@virtual
+async def test_a_tag_that_makes_no_sound_is_not_synthesized_alone(ending, sent):
+    async with open_cache() as cache:
+        await speak(cache, context(), voice := FakeSynthesizer(), f"Hello. {ending}")
+    assert [request.text for request in voice.requests] == ["Hello.", ending][: 1 + sent]

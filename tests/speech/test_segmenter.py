@@ -22,6 +22,7 @@ def cuts(text, **options):
         "Really?!|Well...|fine.",
         "Room No. 5 is free.|No.|It is not.",
         "1. Trip type:|one way.",
+        "Am 3. Mai oder bis zum 21. Juni.|Es sind 3.|Gut.",
         "See example.com/a,b for more.",
         '<say-as format="m.d, y">1. 2, 3</say-as> is the day.|Good.',
         'Wait <break time="1.5s"/> now,|please.',

@@ -32,6 +32,8 @@ _TITLES = frozenset(
     """.split()  # noqa: SIM905
 )
 _BEFORE_NUMBERS = frozenset({"no", "ext", "mar", "apr", "jun", "jul", "sep", "fig", "vol"})
+# In German, a number of one or two digits after these is an ordinal: "am 3. Mai".
+_BEFORE_ORDINALS = frozenset({"am", "im", "vom", "zum", "zur", "der", "die", "das", "dem", "den"})
 _INITIALS = re.compile(r"(?:[^\W\d_]\.)+")
 # An address such as <help@example.com> is not a tag.
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*)(?=\s|/?>)[^<>]*?(/?)>")
@@ -163,6 +165,8 @@ def _cuts(text: str, at: int, end: int, final: bool) -> bool | None:
         if word.lower() in _TITLES or (word != "I" and _INITIALS.fullmatch(word + ".")):
             return False
         if word.isdigit() and len(words) == 1:  # the number of a list item
+            return False
+        if word.isdigit() and len(word) <= 2 and words[-2].lower() in _BEFORE_ORDINALS:
             return False
         if word.lower() in _BEFORE_NUMBERS:
             return _no_number_follows(text, end, final)
