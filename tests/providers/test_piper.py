@@ -3,6 +3,7 @@ import pytest
 
 from tests.support import context, speak
 from voicecache import AudioFormat, InputError, ProviderError, Settings, Source, VoiceCache
+from voicecache._caches.latencies import Latencies
 from voicecache._speech import joins, samples
 from voicecache.ports import Audio, SpeechRequest, Word
 from voicecache.providers import Piper
@@ -70,7 +71,7 @@ async def test_a_head_start_with_real_speech_is_as_long_as_the_sentence_and_keep
     whole, _ = await rendered(piper, text)
     async with VoiceCache("memory://", settings=Settings(head_start=True, share_after=1)) as cache:
         await speak(cache, caller("first"), piper, "Your order is late.", format=FORMAT)
-        cache.speech._latencies.clear()
+        cache.speech._latencies = Latencies()
         [piece], frames = await speak(cache, caller("second"), piper, text, format=FORMAT)
     audio = b"".join(frames)
     assert piece.source is Source.HEAD_START

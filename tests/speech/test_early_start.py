@@ -55,6 +55,18 @@ async def test_an_opening_waits_for_as_much_of_a_slow_model_as_it_cannot_cover()
 
 
 @virtual
+async def test_an_opening_that_has_led_to_a_long_clause_is_held_back_for_one():
+    async with open_cache(head_start=True) as cache:
+        await accustom(cache, voice := quick(), gap=0.025)
+        gaps = []
+        for name in ("Ann", "Bob"):
+            text = f"Your order is {'very ' * 20}late for {name}."
+            gaps.append((await timed(cache, voice, written(text, 0.025)))[2])
+    assert gaps[0] > 0.3
+    assert gaps[1] == 0
+
+
+@virtual
 async def test_an_early_opening_hands_over_to_a_stored_sentence_without_synthesis():
     async with open_cache(head_start=True) as cache:
         await accustom(cache, voice := quick())

@@ -297,18 +297,19 @@ async def test_the_live_voice_glides_in_from_the_pitch_and_level_of_the_opening(
 def test_the_expected_latency_follows_length_only_for_a_synthesizer_that_does():
     latencies = Latencies()
     for characters in range(20, 80):
-        latencies.record_request("streams", characters, 0.3)
-        latencies.record_request("renders", characters, 0.05 + characters / 200)
-    assert latencies.after_request("streams", 200) == pytest.approx(0.3)
-    assert latencies.after_request("renders", 200) == pytest.approx(1.05)
-    assert latencies.after_request("unheard of", 200) == 0
+        latencies.record_request("streams", "x" * characters, 0.3)
+        latencies.record_request("renders", "x" * characters, 0.05 + characters / 200)
+    assert latencies.after_request("streams", "x" * 200) == pytest.approx(0.3)
+    assert latencies.after_request("renders", "x" * 200) == pytest.approx(1.05)
+    assert latencies.after_request("renders", "7" * 25) == pytest.approx(1.05)
+    assert latencies.after_request("unheard of", "x" * 200) == 0
 
 
 def test_a_few_stalls_do_not_hold_back_later_turns_and_a_slow_spell_does():
     latencies = Latencies()
     for seconds in [0.2] * 20 + [5, 5]:
-        latencies.record_request("voice", 50, seconds)
-    assert latencies.after_request("voice", 50) == 0.2
+        latencies.record_request("voice", "x" * 50, seconds)
+    assert latencies.after_request("voice", "x" * 50) == 0.2
     for _ in range(4):
-        latencies.record_request("voice", 50, 1)
-    assert latencies.after_request("voice", 50) == 1
+        latencies.record_request("voice", "x" * 50, 1)
+    assert latencies.after_request("voice", "x" * 50) == 1

@@ -47,8 +47,8 @@ VARIANTS = {
     "gate before the wait": Variant(
         3,
         Playback.submit,
-        "self._lead / 2)",
-        "self._lead / 2); break",
+        "self._low_water)",
+        "self._low_water); break",
         scenario="authority/lease-lapses",
     ),
     "gate on the first frame only": Variant(

@@ -114,11 +114,12 @@ class Planner:
         await lookout.look(pending, self._pace.now())
         if (entry := lookout.found) is None:
             return None
-        ready = lookout.began + self._latencies.after_first_text(shelf.revision)
-        if self._pace.now() + covered(entry.value, shelf.format) < ready:
+        begun = normalise(pending)
+        wait = self._latencies.after_first_text(shelf.revision, shelf.context.tenant, begun)
+        if self._pace.now() + covered(entry.value, shelf.format) < lookout.began + wait:
             return None
         self._early = self._head_start(entry.value)
-        text = normalise(pending)[: self._early.characters]
+        text = begun[: self._early.characters]
         piece = self._wrap(text, Opening(self._early), Source.HEAD_START, expires=entry.expires)
         piece._characters = 0  # the remainder counts for all of the run
         return piece
@@ -127,6 +128,8 @@ class Planner:
         shelf = self._shelf
         text = run[0].text if len(run) == 1 else _joined([place.text for place in run])
         before, self._said = self._said, text
+        if self._lookout is not None:
+            self._latencies.record_clause(shelf.context.tenant, run[0].text)
         whole = run[0] if len(run) == 1 else None
         if whole is None and not self._synthesizer.word_times:
             whole = await shelf.find(text, clause=False)
@@ -134,7 +137,7 @@ class Planner:
             whole = await shelf.find_beside(run[0], text)
         if whole is not None and (entry := whole.entry) is not None:
             if self._lookout is not None:
-                self._record(None, 0.0, self._lookout)
+                self._record(text, None, self._lookout)
             told = partial(shelf.count, whole, entry) if whole.shared else None
             return self._begin(text, entry.value, Source.HIT, whole, entry.expires, told)
         request = SpeechRequest(
@@ -157,7 +160,7 @@ class Planner:
             # Before the fill begins, so that no purge falls between its audio and this fence.
             opening = await shelf.find_opening(run[0].text)
         if self._gives_head_starts() and not request.before:
-            ready = partial(self._record, len(text), self._pace.now(), self._lookout)
+            ready = partial(self._record, text, self._pace.now(), self._lookout)
         order = Order(shelf, self._synthesizer, request, run, parts, opening)
         reader = shelf.core.fills.open(order.job(self._per_call, ready), shelf.gate)
         told = partial(order.told, reader.fill)
@@ -167,7 +170,7 @@ class Planner:
         head = self._unfinished = self._head_start(entry.value)
         head.attach(reader)
         self._lookout = None
-        ready_at = self._pace.now() + self._latencies.after_request(shelf.revision, len(text))
+        ready_at = self._pace.now() + self._latencies.after_request(shelf.revision, text)
         try:
             if await head.hold_back(ready_at - covered(entry.value, shelf.format)):
                 return self._wrap(text, head, Source.HEAD_START, parts[0], entry.expires, told)
@@ -221,13 +224,13 @@ class Planner:
     def _head_start(self, opening: Clip) -> HeadStart:
         return HeadStart(opening, self._shelf.format, self._pace, self._shelf.core.settings.lead)
 
-    def _record(self, characters: int | None, requested: float, lookout: Lookout | None) -> None:
+    def _record(self, text: str, requested: float | None, lookout: Lookout | None) -> None:
         """The first piece's audio could now take over from an opening."""
         revision, now = self._shelf.revision, self._pace.now()
-        if characters is not None:
-            self._latencies.record_request(revision, characters, now - requested)
+        if requested is not None:
+            self._latencies.record_request(revision, text, now - requested)
         if lookout is not None and lookout.found is not None:
-            self._latencies.record_reply(revision, now - lookout.began)
+            self._latencies.record_reply(revision, text, now - lookout.began)
 
 
 def _joined(clauses: Sequence[str]) -> str:

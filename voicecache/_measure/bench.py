@@ -89,7 +89,7 @@ class Bench:
             pass
 
     async def _rehearse(self) -> None:
-        """A head start is timed by recent waits, which a warm-up without playback never saw."""
+        """A head start is timed by recent waits and clauses, which a stored warm-up lacks."""
         calls = list(islice(self._latest_head_starts(), REHEARSALS))
         advance = self.progress("Learning the synthesizer's speed", len(calls))
         async with self._run(_Condition()) as replay:
@@ -98,6 +98,8 @@ class Bench:
                     await replay.call(call, self.plan.context(self.tenant, call))
                     advance()
             self._latencies = replay.cache.speech._latencies
+        for reply in (reply for call in self.plan.warm for reply in call.replies):
+            self._latencies.record_clause(self.tenant, first_clause(reply))
 
     def _latest_head_starts(self) -> Iterator[Call]:
         """Sentences that began warm replies with a shared opening, each as a call of its own."""
