@@ -1,8 +1,11 @@
 """The examples of the pages on the core, run as they stand."""
 
+import re
 from types import SimpleNamespace
 
-from tests.docs_examples import blocks, run_block
+import pytest
+
+from tests.docs_examples import ROOT, blocks, run_block
 from tests.support import context, open_cache, speak, virtual
 from voicecache import Agent, AllowAll, Verdict, VoiceCache
 from voicecache.ports import Done, ToolCall
@@ -95,3 +98,21 @@ async def test_the_providers():
         assert isinstance(names["agent"], Agent)
         voice = (await run_block(OWN, engine=SimpleNamespace(stream=stream)))["Voice"]()
         assert len((await speak(cache, context(), voice, "Hello."))[1]) == 5
+
+
+def test_the_readme_shows_the_five_lines_that_the_runtimes_tests_run():
+    assert blocks("README.md") == [blocks("docs/pipecat.md")[0], blocks("docs/livekit.md")[0]]
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda it: it.name
+)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text(encoding="utf-8")):
+        name, _, anchor = target.partition("#")
+        path = page.parent / name if name else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            slugs = [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
+            assert anchor in slugs, target
