@@ -7,17 +7,12 @@ import argparse
 import asyncio
 import importlib
 import itertools
-import socket
 import statistics
-import subprocess
-import tempfile
-import time
 import warnings
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack
 
 import contestants
-import redis
+from redis_process import redis_process
 
 CLIP_SECONDS = (3, 30)
 # Each is one clause to every cache, and holds nothing that any of them refuses to store.
@@ -38,25 +33,6 @@ ROWS = (
     ("memcat, Redis", contestants.memcat, True),
     ("pipecat-tts-cache, Redis", contestants.pipecat_tts_cache, True),
 )
-
-
-@contextmanager
-def redis_server() -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url = f"redis://127.0.0.1:{port}"
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with tempfile.TemporaryDirectory() as folder:
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
-            try:
-                for _ in range(100):
-                    with suppress(redis.ConnectionError), redis.Redis.from_url(url) as client:
-                        client.ping()
-                        break
-                    time.sleep(0.1)
-                yield url
-            finally:
-                server.terminate()
 
 
 async def medians(url: str, rounds: int) -> dict[tuple[str, int], float]:
@@ -83,7 +59,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     importlib.import_module("loguru").logger.remove()  # the peers' logging would count against them
     warnings.simplefilter("ignore", DeprecationWarning)
-    with redis_server() as url:
+    with redis_process() as (url, _):
         found = asyncio.run(medians(url, rounds))
     print("| Median first frame | 3 s clip, µs | 30 s clip, µs | 3 s clip, over a raw GET |")
     print("|---|--:|--:|--:|")

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from voicecache._cli.options import AgentOption, VoiceFolderOption, VoiceOption
 from voicecache._errors import InputError
 
 
@@ -54,13 +55,9 @@ def bench(
     token_rate: Annotated[
         float, Option(min=1, max=100_000, help="The modelled tokens a second.")
     ] = 60,
-    voice: Annotated[str, Option(help="A Piper voice.")] = "en_US-ljspeech-medium",
-    voice_folder: Annotated[
-        Path | None, Option(help="Read the voice from here, not from Hugging Face.")
-    ] = None,
-    agent: Annotated[
-        str | None, Option(help="The speaker who is the agent, if the file has names.")
-    ] = None,
+    voice: VoiceOption = "en_US-ljspeech-medium",
+    voice_folder: VoiceFolderOption = None,
+    agent: AgentOption = None,
 ) -> None:
     """Replay calls with real speech, uncached and cached, and compare the waits."""
     from voicecache._measure import clock, terminal

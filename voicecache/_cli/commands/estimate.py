@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from voicecache._cli.options import AgentOption
 from voicecache._errors import InputError
 
 
@@ -30,9 +31,7 @@ def estimate(
         int | None, Option(min=1, max=10**9, help="Count this many after them.", show_default="all")
     ] = None,
     locale: Annotated[str, Option(help="The language of the calls.")] = "en",
-    agent: Annotated[
-        str | None, Option(help="The speaker who is the agent, if the file has names.")
-    ] = None,
+    agent: AgentOption = None,
 ) -> None:
     """Work out what caching would save on your transcripts, without synthesizing anything."""
     from voicecache._context import canonical_locale
