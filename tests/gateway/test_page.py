@@ -101,7 +101,7 @@ async def test_a_visitor_hears_a_miss_a_hit_a_barge_in_and_a_revocation(piper):
         await ended(menu, "denied")
         await page.wait_for_function("() => sounding.size === 0")
         await expect(page.locator("#state")).to_have_text("Revoked")
-        await page.get_by_label("What you say").fill("<img src=x> hours")
+        await page.get_by_label("What you say").press_sequentially("<img src=x> hours")
         await ended(await visit.begin("Send"), "denied")
         await expect(page.locator(".caller").last).to_have_text("<img src=x> hours")
         await expect(page.locator("#wait-hit")).to_contain_text("ms")

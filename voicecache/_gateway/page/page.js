@@ -217,7 +217,8 @@ byId("form").onsubmit = (event) => {
 };
 for (const button of byId("suggestions").children) button.onclick = () => ask(button.textContent);
 byId("interrupt").onclick = () => line.call.interrupt();
-document.onkeydown = ({ key }) => key === "Escape" && line?.call.interrupt();
+// Not `onkeydown`: a handler there that gives false cancels the key.
+document.addEventListener("keydown", ({ key }) => key === "Escape" && line?.call.interrupt());
 byId("hang-up").onclick = () => hangUp("Call ended");
 byId("revoke").onclick = async () => {
   const { caller } = line;
