@@ -1,11 +1,11 @@
 """A LiveKit agent for a parcel service, with voicecache's three caches and its gate. Copy it.
 
-    pip install 'voicecache[livekit,local]'
+    pip install '.[livekit,local]'
     python livekit_agent.py --offline [--store URL]
 
 runs a short call with Piper and a scripted model: no key, no server. Run it twice.
 
-    pip install 'voicecache[livekit]' livekit-plugins-cartesia livekit-plugins-openai
+    pip install '.[livekit]' livekit-plugins-cartesia livekit-plugins-openai
     python livekit_agent.py start
 
 takes real calls, with the usual LIVEKIT_*, OPENAI_API_KEY and CARTESIA_API_KEY variables, and

@@ -1,6 +1,6 @@
 """A complete phone agent on Twilio Media Streams. Copy it and change it.
 
-    pip install 'voicecache[twilio]'
+    pip install '.[twilio]'
     export CHAT_URL=http://127.0.0.1:11434/v1 CHAT_MODEL=llama3.2
     export SPEECH_URL=http://127.0.0.1:8880/v1 SPEECH_MODEL=kokoro VOICE=af_heart
     export HEARING_URL=http://127.0.0.1:8000/v1 HEARING_MODEL=whisper-1

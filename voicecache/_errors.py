@@ -23,7 +23,10 @@ class MissingExtraError(VoiceCacheError, ImportError):
     """A feature needs an optional dependency."""
 
     def __init__(self, feature: str, extra: str) -> None:
-        super().__init__(f"{feature} needs the '{extra}' extra: pip install 'voicecache[{extra}]'")
+        super().__init__(
+            f"{feature} needs the extra voicecache[{extra}]; "
+            f"in a checkout, run: pip install '.[{extra}]'"
+        )
 
 
 class WriteRejected(VoiceCacheError):

@@ -19,7 +19,7 @@ class Gate:
     A passed check is worth nothing after the next `await`. Act on it at once.
     """
 
-    __slots__ = ("_authority", "_clock", "_context", "_current", "_events", "_refused", "phases")
+    __slots__ = ("_authority", "_clock", "_context", "_current", "_events", "_phases", "_refused")
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Gate:
         self._events = events
         self._refused = False
         #: Seconds that the turn has spent waiting, by phase.
-        self.phases: dict[str, float] = {}
+        self._phases: dict[str, float] = {}
 
     def allows(self, action: str = "speak", *, expires: float = math.inf) -> bool:
         """Check without waiting. Raises `Refused`; false means that `admit` must find out."""
@@ -67,13 +67,13 @@ class Gate:
                 await self._authority.refresh(self._context, action)
         except Exception as error:
             logger.warning("the authority's refresh raised %s", type(error).__name__)
-        self.spend("authority", loop.time() - started)
+        self._spend("authority", loop.time() - started)
         if not self.allows(action, expires=expires):
             raise self._refusal(Outcome.DENIED, Verdict.UNKNOWN.value)
 
-    def spend(self, phase: str, seconds: float) -> None:
+    def _spend(self, phase: str, seconds: float) -> None:
         """Add to the time spent in a phase."""
-        self.phases[phase] = self.phases.get(phase, 0.0) + seconds
+        self._phases[phase] = self._phases.get(phase, 0.0) + seconds
 
     def _refusal(self, outcome: Outcome, reason: str) -> Refused:
         if not self._refused:

@@ -67,7 +67,8 @@ def read_calls(path: Path, *, agent: str | None = None) -> Iterator[Call]:
         spoke = spoke or bool(call.replies)
         yield call
     if not spoke:
-        raise InputError(f"{path}: no call in which the agent says anything")
+        hint = "" if agent is None else "; check the name given with --agent"
+        raise InputError(f"{path}: no call in which the agent says anything{hint}")
 
 
 class _Speakers:

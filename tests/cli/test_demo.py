@@ -70,7 +70,7 @@ def test_an_unreachable_model_hub_is_named(tmp_path, closed_port):
 
 def test_a_missing_extra_is_named(tmp_path):
     done = voicecache("demo", "--out", tmp_path, prelude="import sys; sys.modules['piper'] = None")
-    assert refused(done, "pip install 'voicecache[local]'"), done.stderr
+    assert refused(done, "pip install '.[local]'"), done.stderr
 
 
 def test_a_folder_without_the_voice_is_named(tmp_path):

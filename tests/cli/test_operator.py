@@ -164,7 +164,9 @@ async def test_sharing_is_switched_from_the_command_line(url):
         await run("warm", "phrases.txt", *FAKE)
 
 
-async def test_no_command_succeeds_on_a_store_that_is_not_there(url, redis_server, monkeypatch):
+async def test_no_command_succeeds_on_a_store_that_is_not_there(
+    url, redis_server, monkeypatch, caplog
+):
     commands = [("stats",), ("purge", "--tenant", "acme", "--yes"), ("sharing", "off")]
     for command in commands:
         with pytest.raises(StoreError, match="no such cache"):
@@ -175,6 +177,7 @@ async def test_no_command_succeeds_on_a_store_that_is_not_there(url, redis_serve
         for command in [*commands, ("warm", "phrases.txt", *FAKE)]:
             with pytest.raises(error):
                 await run(*command)
+    assert [it.message for it in caplog.records if it.name.startswith("voicecache")] == []
 
 
 ONE, TWO, THREE = PHRASES

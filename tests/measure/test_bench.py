@@ -233,7 +233,7 @@ def test_the_command_runs_on_real_speech(tmp_path, piper, monkeypatch):
     monkeypatch.setattr("voicecache.providers.Piper.load", loaded)
     path = tmp_path / "calls.csv"
     path.write_text("call,speaker,text\n" + "".join(f"{n},agent,Hello.\n" for n in range(4)))
-    options = ["--store", "memory://", "--json", "--page", str(tmp_path / "plots.html")]
+    options = ["--store", "memory://", "--json", "--report", str(tmp_path / "plots.html")]
     result = CliRunner().invoke(build(), ["bench", str(path), *options], catch_exceptions=False)
     found = json.loads(result.stdout)
     assert (found["warm_calls"], found["calls"]) == (3, 1)

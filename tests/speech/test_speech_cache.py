@@ -217,7 +217,7 @@ async def test_a_runtime_can_ask_for_a_stored_first_clause_without_synthesis():
     async with open_cache() as cache:
         await speak(cache, context(), voice, "Of course, thank you.")
         lengths = [
-            await cache.speech.stored_clause(context(), voice, text, format=FORMAT)
+            await cache.speech._stored_clause(context(), voice, text, format=FORMAT)
             for text in ["", "Of course", "Of course,", "\n Of  course, we", "Well, we"]
         ]
     assert (lengths, len(voice.requests)) == ([None, None, None, 13, 0], 1)

@@ -95,7 +95,7 @@ class Core:
         seconds = self._monotonic() - started
         self._report(context, key, found, seconds)
         if gate is not None:
-            gate.spend("lookup", seconds)
+            gate._spend("lookup", seconds)
             await gate.admit(action)
         return key, found
 

@@ -25,7 +25,7 @@ class Admission(Protocol):
 
     async def admit(self, action: str = ...) -> None: ...
 
-    def spend(self, phase: str, seconds: float) -> None: ...
+    def _spend(self, phase: str, seconds: float) -> None: ...
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,7 +74,7 @@ class Reader(Generic[T]):
             fill.want()
             await self._wakeup
             if self.gate is not None:
-                self.gate.spend(phase, loop.time() - started)
+                self.gate._spend(phase, loop.time() - started)
         if self.error is not None:
             raise self.error
         self._cursor += 1

@@ -87,7 +87,7 @@ class Recording:
             if not limit.expired():  # the provider's own
                 raise
             if reader is not None and reader.gate is not None:
-                reader.gate.spend("speech", now() - started)
+                reader.gate._spend("speech", now() - started)
             return False
         return True
 

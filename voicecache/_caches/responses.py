@@ -257,7 +257,7 @@ async def _substitute(
     started = loop.time()
     substitute = await tier.find(asked)
     if gate is not None:
-        gate.spend("lookup", loop.time() - started)
+        gate._spend("lookup", loop.time() - started)
         await gate.admit("speak")
     return substitute
 

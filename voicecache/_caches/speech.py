@@ -160,7 +160,7 @@ class SpeechCache:
         planner = self._planner(shelf, synthesizer, text, per_call, self._latencies, pace, before)
         return Utterance(planner.next, self._core.settings.look_ahead)
 
-    async def stored_clause(
+    async def _stored_clause(
         self,
         context: Context,
         synthesizer: Synthesizer,

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from voicecache._cache import VoiceCache
 from voicecache._config import Config
 from voicecache._errors import InputError, StoreError
-from voicecache._events import Event
+from voicecache._events import Event, logger
 from voicecache._stores import MEMORY, SQLITE
 
 #: No caller is waiting, and the store may be far away.
@@ -26,7 +26,18 @@ async def administered(
         raise StoreError(f"{file}: no such cache; name the store in --config or VOICECACHE_STORE")
     changes = {"lookup_timeout": LOOKUP_TIMEOUT, "memory_bytes": 0, "head_start": False}
     patient = config.model_copy(update={"cache": config.cache.model_copy(update=changes)})
-    async with patient.open_cache(on_event, answers=False) as cache:
+    async with AsyncExitStack() as stack:
+        # A call goes on without its store, and logs that. A command stops, and says why once.
+        logger.disabled = True
+        try:
+            cache = await stack.enter_async_context(patient.open_cache(on_event, answers=False))
+        finally:
+            logger.disabled = False
+        try:
+            async with asyncio.timeout(LOOKUP_TIMEOUT):
+                await cache._open.opened.store.get([cache._core.switch._key])
+        except TimeoutError:
+            raise StoreError("the store does not answer") from None
         yield cache
 
 

@@ -43,7 +43,7 @@ class SpeechSection(_Upstream):
     response_format: Literal["pcm", "wav"] = "pcm"
     rate: Annotated[int, Field(ge=8000, le=48000)] = 24000
     piper: tuple[Name, ...] = ()
-    piper_folder: Located | None = None
+    voice_folder: Located | None = None
 
     @model_validator(mode="after")
     def _one_engine(self) -> Self:
@@ -58,7 +58,7 @@ class SpeechSection(_Upstream):
         from voicecache.providers import OpenAISpeech, Piper
 
         if self.url is None or self.revision is None:
-            yield await Piper.load(*self.piper, folder=self.piper_folder)
+            yield await Piper.load(*self.piper, folder=self.voice_folder)
             return
         async with OpenAISpeech(
             self.url,

@@ -292,7 +292,7 @@ class Conversation:
             parts=tuple(run.parts),
             writes=(),
             first_audio=run.first_audio,
-            phases=MappingProxyType(dict(run.gate.phases if run.phases is None else run.phases)),
+            phases=MappingProxyType(dict(run.gate._phases if run.phases is None else run.phases)),
             error=error,
         )
 

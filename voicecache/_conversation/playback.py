@@ -92,7 +92,7 @@ class Playback:
         span.seconds += seconds
         self._runs_out = (self._runs_out if self._runs_out > now else now) + seconds
         if run.first_audio is None:
-            run.first_audio, run.phases = now - run.started, dict(gate.phases)
+            run.first_audio, run.phases = now - run.started, dict(gate._phases)
         try:
             self._sink.submit(frame, audio)
         except Exception as error:
@@ -109,7 +109,7 @@ class Playback:
             self.clear()  # that acknowledgement is lost, and only a new one can open the barrier
         deadline = started + self._timeout
         await self._until(lambda: self.floor.barrier_open, deadline, "barrier_timeout")
-        gate.spend("delivery", self._loop.time() - started)
+        gate._spend("delivery", self._loop.time() - started)
 
     async def _wait_for_room(self, gate: Gate) -> None:
         started = self._loop.time()
@@ -120,7 +120,7 @@ class Playback:
             raise Refused(Outcome.FAILED, "sink_timeout") from None
         except Exception as error:
             raise Refused(Outcome.FAILED, "sink_failed") from error
-        gate.spend("delivery", self._loop.time() - started)
+        gate._spend("delivery", self._loop.time() - started)
 
     async def _until(self, holds: Callable[[], bool], deadline: float, reason: str) -> None:
         try:

@@ -125,7 +125,7 @@ def described(figures: Figures) -> list[str | Table]:
         f"{figures['calls']:,} calls, {figures['turns']:,} agent turns and "
         f"{figures['characters']:,} characters, "
         f"{f'after {warm:,} warm calls' if warm else 'from an empty cache'}. Speech is shared once "
-        f"{figures['share_after']} subjects have heard it; there are {figures['subjects']:,}.",
+        f"{figures['share_after']} subjects have heard it. Subjects: {figures['subjects']:,}.",
         *_speech_tables(figures),
         *_step_tables(figures),
         Table(

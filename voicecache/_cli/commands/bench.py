@@ -36,7 +36,7 @@ def bench(
             show_default=False,
         ),
     ] = 0,
-    page: Annotated[Path | None, Option(help="Write latency plots to this HTML file.")] = None,
+    report: Annotated[Path | None, Option(help="Write latency plots to this HTML file.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
     store: Annotated[
         str | None,
@@ -63,7 +63,7 @@ def bench(
     from voicecache._measure import clock, terminal
     from voicecache._measure.bench import Runs, warmed
     from voicecache._measure.figures import figures
-    from voicecache._measure.page import page as drawn
+    from voicecache._measure.page import page
     from voicecache._measure.plan import Plan, divide, locale_of, shortened
     from voicecache._measure.sample import sample_calls
     from voicecache._measure.tables import conditions, tables
@@ -74,8 +74,8 @@ def bench(
         raise InputError("--token-rate must be a number")
     if warm_only and store in (None, "memory://"):
         raise InputError("--warm-only needs a --store that lasts, such as sqlite:///bench.db")
-    if page is not None and (page.is_dir() or not page.parent.is_dir()):
-        raise InputError(f"{page}: --page must name a file in a folder that exists")
+    if report is not None and (report.is_dir() or not report.parent.is_dir()):
+        raise InputError(f"{report}: --report must name a file in a folder that exists")
     recorded = sample_calls() if file is None else read_calls(file, agent=agent)
     warm, measured = divide(recorded, warm_calls, calls)
     plan = Plan(
@@ -105,8 +105,8 @@ def bench(
     else:
         note = [] if file else ["The calls are made up, so their reuse says nothing about yours."]
         terminal.show([conditions(result), *note, *tables(result)])
-    if page is not None:
-        page.write_text(drawn(result, runs), encoding="utf-8")
+    if report is not None:
+        report.write_text(page(result, runs), encoding="utf-8")
 
 
 def register(app: typer.Typer) -> None:

@@ -16,7 +16,7 @@ def demo(
         str | None,
         typer.Option(
             help="An OpenAI-compatible base URL, to use in place of the script. "
-            "Its key, if it needs one, is read from VOICECACHE_CHAT_API_KEY."
+            "Its key, if it needs one, is read from VOICECACHE_CHAT__API_KEY."
         ),
     ] = None,
     chat_model: Annotated[str, typer.Option(help="The model's name at that URL.")] = "default",
@@ -28,7 +28,7 @@ def demo(
     from voicecache._demo.report import report, run
     from voicecache.providers import OpenAIChat
 
-    key = os.environ.get("VOICECACHE_CHAT_API_KEY")
+    key = os.environ.get("VOICECACHE_CHAT__API_KEY")
     chat = (
         OpenAIChat(chat_url, model=chat_model, revision="demo", api_key=key) if chat_url else None
     )

@@ -22,7 +22,10 @@ def sharing(
     """Stop or resume all sharing between subjects, in every running process."""
     loaded = load(config)
     asyncio.run(_set(loaded, position is Position.ON))
-    print(f"Sharing is {position}, in every process within {loaded.cache.purge_bound:g} s.")
+    print(
+        f"Sharing is {position} within {loaded.cache.purge_bound:g} s, in every process that has "
+        "this store and this secret. One with another VOICECACHE_SECRET goes on as before."
+    )
     if position is Position.ON and not loaded.cache.sharing:
         print("It stays off wherever the setting cache.sharing is false, as it is here.")
 

@@ -94,7 +94,7 @@ class CachedTTS(GatedTTS, Diverting):
         turn, cache = self._floor(), await call._cache()
         while state.opening:
             try:
-                length = await cache.speech.stored_clause(
+                length = await cache.speech._stored_clause(
                     call._context,
                     state.synthesizer,
                     state.opening,

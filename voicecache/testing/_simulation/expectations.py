@@ -25,7 +25,7 @@ class Check(NamedTuple):
 
 def check(log: Log) -> list[Check]:
     if log.stuck:
-        return [Check("the scenario ends", "it ends", log.stuck, False)]
+        return [Check("the scenario", "runs to its end", log.stuck, False)]
     checks: list[Check] = []
     for number, step in enumerate(log.scenario.step, 1):
         if step.expect is not None:
