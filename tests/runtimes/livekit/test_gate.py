@@ -211,5 +211,5 @@ def test_an_unsupported_version_says_what_to_install(monkeypatch, version):
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setattr(metadata.Distribution, "discover", lambda **names: iter(()))
     monkeypatch.delitem(sys.modules, "voicecache.runtimes.livekit")
-    with pytest.raises(MissingExtraError, match=r"^[^\n]*pip install 'voicecache\[livekit\]'$"):
+    with pytest.raises(MissingExtraError, match=r"^[^\n]*pip install '\.\[livekit\]'$"):
         __import__("voicecache.runtimes.livekit")
