@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from voicecache._answers.english.contrasts import terms
 from voicecache._answers.english.wording import MAX_QUESTION, read
 from voicecache._answers.english.words import plain_words
+from voicecache._answers.table import spelling
 
 
 def same(one, other):
@@ -55,10 +56,44 @@ def test_numbers(spoken, plain):
         ("can i move it from monday to friday", "can i move it to monday from friday"),
         ("is there a shop in the station in leeds", "is there a shop in leeds in the station"),
         ("is josé in", "is jose in"),
+        ("how fast is the train", "how is the fast train"),
+        ("how long does the route run", "how does the long route run"),
+        ("tell me how fast the train is", "how is the fast train"),
+        ("tell me how the fast train is", "how fast is the train"),
+        ("when is the a train due", "when is the train due"),
+        ("do you give the hep a shot", "do you give the hep shot"),
+        ("is Route A open", "is route open"),
+        ("let me know if it is delayed", "is it delayed"),
+        ("can you let me know when the parcel ships", "when does the parcel ship"),
+        ("don't, cancel it", "don't cancel it"),
+        ("No. Refund", "no refund"),
+        ("can i just pay the interest", "can i pay the interest"),
+        ("who's paid", "who is paid"),
     ],
 )
 def test_what_only_looks_like_a_rewording(one, other):
     assert not same(one, other)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("tell me how fast the train is", "how fast is the train"),
+        ("tell me how much parking is", "how much is parking"),
+        ("do you know when buses leave the station", "when do buses leave the station"),
+        ("tell me what time the shop opens", "what time does the shop open"),
+        ("can i just ask where the lift is", "where is the lift"),
+        ("what's included", "what is included"),
+        ("who's got my order", "who has got my order"),
+        ("why not?", "why not"),
+    ],
+)
+def test_rewordings_beside_those(one, other):
+    assert same(one, other)
+
+
+def test_a_listed_question_keeps_its_decimal_point():
+    assert spelling(".5 mg?") != spelling("5 mg?") == spelling("¿5 MG")
 
 
 @pytest.mark.parametrize("text", ["um", "hello, please", "?!", "a " * MAX_QUESTION])

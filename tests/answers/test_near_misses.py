@@ -71,6 +71,18 @@ def test_the_guards_alone_tell_paraphrases_from_near_misses(name):
     assert len(bad) <= 0.02 * len(cases.near_misses)
 
 
+def test_one_negated_phrasing_does_not_excuse_every_negation():
+    phrasings = [
+        "cancel my order",
+        "i want to cancel the order",
+        "how do i cancel an order",
+        "i do not need the order so cancel it",
+    ]
+    rows = [(each, "Cancelled.") for each in phrasings] + [("when do you open", "At nine.")]
+    asked = ["i need the order so do not cancel my order", "i need to cancel my order"]
+    assert passing(rows, [(each, "Cancelled.") for each in asked]) == asked[1:]
+
+
 def test_the_guards_alone_refuse_near_misses_once_the_classifier_may_serve():
     frames = ["{}", "help me understand {}", "i am curious about this {}", "{} any info"]
     cases = [pair for name in NEAR_MISSES for pair in pairs(name)]

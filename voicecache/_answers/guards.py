@@ -45,6 +45,7 @@ class Phrasings:
         self._size = len(questions)
         self._counts = Counter(form for each in questions for form in set(_forms(each)))
         self._pasts = {term.form for each in questions for term in each if term.past}
+        self._denied = {form for each in questions for form in _denied(each)}
         self._pairs: set[tuple[str, str]] = set()
         self._roles: dict[str, set[str]] = defaultdict(set)
         values: dict[Kind, set[str]] = defaultdict(set)
@@ -73,6 +74,8 @@ class Phrasings:
         if not self._required.issubset(_forms(question)):
             yield "missing word"
         yield from self._unattested(question)
+        if any(self._counts[form] > RARE for form in set(_denied(question)) - self._denied):
+            yield Kind.NEGATION
         if self._reordered(question, nearest):
             yield "argument order"
         edits = {phrasing: _edits(phrasing, question) for phrasing in nearest}
@@ -165,6 +168,15 @@ def _redirects(term: Term, replaced: set[Kind]) -> bool:
 
 def _forms(terms: Terms) -> list[str]:
     return [term.form for term in terms]
+
+
+def _denied(terms: Terms) -> Iterator[str]:
+    """The first content word after each negation."""
+    negated = False
+    for term in terms:
+        if negated and term.kind is Kind.WORD:
+            yield term.form
+        negated = term.kind is Kind.NEGATION or (negated and term.kind is not Kind.WORD)
 
 
 def _edits(phrasing: Terms, question: Terms) -> list[_Edit]:

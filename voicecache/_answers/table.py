@@ -75,4 +75,4 @@ def read_labelled(path: Path, approved: Table) -> Table:
 
 def spelling(question: str) -> str:
     """What is left when letter case and the marks around a sentence are ignored."""
-    return normalise(question).lower().replace("’", "'").strip(" .?!¿¡。？！")
+    return normalise(question).lower().replace("’", "'").lstrip(" ¿¡").rstrip(" .?!。？！")

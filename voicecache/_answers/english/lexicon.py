@@ -51,11 +51,11 @@ FUNCTION_WORDS = (
     | _set("be been being its this that these those and so as some any 's")
 )
 
-#: Nouns that a letter can follow as a name, so that "plan a" holds no article.
+#: Words that a letter can follow as a name: the "a" of "plan a" or "the a train" is no article.
 LETTERED = _set(
-    "block building category class concourse exit form gate grade group hall hepatitis letter "
-    "level lot model option part plan platform row schedule seat section series size terminal "
-    "tier type unit vitamin ward wing zone"
+    "block building category class concourse exit flu form gate grade group hall hep hepatitis "
+    "influenza letter level lot model option part plan platform row schedule seat section series "
+    "size strep terminal tier type unit vitamin ward wing zone an the my our your their which"
 )
 
 WEEKDAYS = _set("monday tuesday wednesday thursday friday saturday sunday")

@@ -6,6 +6,7 @@ different name, number, negation or clause needs no rule of its own to be refuse
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from voicecache._answers.english import lexicon as lex
 from voicecache._answers.english.numerals import is_number
@@ -44,7 +45,9 @@ _CLOSER = re.compile(
 )
 _ASIDE = re.compile(
     r"\b(?:(?<!say )(?<!spell )(?<!to )(?<!word )please|kindly|actually|basically"
-    "|(?:(?<=can i )|(?<=can you )|(?<=could i )|(?<=could you ))(?:just|like|maybe|possibly)"
+    "|(?:(?<=can i )|(?<=can you )|(?<=could i )|(?<=could you ))(?:like|maybe|possibly)"
+    "|(?:(?<=can you )|(?<=could you ))just"
+    "|(?:(?<=can i )|(?<=could i ))just(?= (?:ask|check) )"
     "|(?:(?<=where is )|(?<=when is )|(?<=much is ))like"
     "|just(?= (?:want|wanted|need|wondering|curious) )"
     "|(?<!do )(?<!did )(?<!if )(?<!let )(?<!would )(?<!will )(?<!that )(?<!not )(?<!should )"
@@ -55,8 +58,10 @@ _REQUEST = re.compile(
     "(?!not )"
 )
 _SOFT_REQUEST = re.compile(r"\b(?:will|would) you (?=please |kindly |tell me |let me know )")
+# "Let me know if it is late" asks for a notice later, and not for an answer now.
 _TELL = (
-    "tell me|let me know|would you mind (?:telling me|letting me know)|(?:can|could|may) i know"
+    "tell me|(?:let|would you mind letting) me know(?! (?:if|when) (?!is |are |do |does ))"
+    "|would you mind telling me|(?:can|could|may) i know"
     "|i (?:would like|would love|want|wanted|need) to (?:know|ask|check|find out)"
 )
 _INQUIRY = re.compile(
@@ -66,6 +71,7 @@ _INQUIRY = re.compile(
     f"(?:(?:if|whether) |(?=(?:{_WH}|{_AUX}) ))"
 )
 _NOUN_INQUIRY = re.compile(f"(?:{_TELL}) (?=(?:the|my|your) )")
+_BEFORE_CAPITAL_A = re.compile(r"\b([A-Za-z]*[a-z]) A\b")
 _PERMISSION = re.compile("^(?:could|may) (?=(?:i|we) (?!have \\w+(?:ed|en) ))")
 
 _DAY, _PERIOD = _any(lex.DAYS), _any(lex.PERIODS)
@@ -98,9 +104,14 @@ class Wording:
     request: bool
     #: "What is a deductible" asks for a meaning, and "what is the deductible" for an amount.
     article: str
+    #: The words in its question phrase, if that can be told: two in "how fast is the train", and
+    #: one in "how is the fast train".
+    lead: int | None
 
     def same(self, other: "Wording") -> bool:
         if self.key != other.key or {self.article, other.article} == {"a", "the"}:
+            return False
+        if len({self.lead, other.lead} - {None}) > 1:
             return False
         direct, indirect = sorted((self, other), key=lambda wording: not wording.support)
         inflected = [b for a, b in zip(direct.words, indirect.words, strict=True) if a != b]
@@ -127,13 +138,15 @@ def read(text: str) -> Wording | None:
     article = ""
     if words[:2] == ["what", "is"] and words[2:3] and words[2] in lex.ARTICLES:
         article = words[2].removesuffix("n")
-    words = _without_articles(words)
+    lettered = lex.LETTERED.union(map(str.lower, _BEFORE_CAPITAL_A.findall(text)))
+    lead = _lead(words, indirect)
+    words = _without_articles(words, lettered)
     support = _take_support(words) if asks else ""
     auxiliary = _take_auxiliary(words) if asks else ""
     if not words:
         return None
     key = " ".join(["?" if asks else ".", auxiliary, *map(lex.stem, words)])
-    return Wording(key, sentence.strip(), tuple(words), support, indirect, request, article)
+    return Wording(key, sentence.strip(), tuple(words), support, indirect, request, article, lead)
 
 
 def _without_courtesies(sentence: str) -> tuple[str, bool, bool]:
@@ -176,12 +189,27 @@ def _opens_with_auxiliary(words: list[str]) -> bool:
     return words[0] in lex.AUXILIARIES and words[:2] != ["do", "not"]
 
 
-def _without_articles(words: list[str]) -> list[str]:
+def _lead(words: list[str], indirect: bool) -> int | None:
+    """It ends at the auxiliary. Where that comes later, an article or a pronoun may show it."""
+    if words[0] not in lex.QUESTION_WORDS:
+        return None
+    if not indirect:
+        content = (word for word in words if word not in lex.ARTICLES)
+        return next((at for at, word in enumerate(content) if word in lex.AUXILIARIES), None)
+    for at, (before, word) in enumerate(pairwise(words[:4]), 1):
+        if word in lex.ARTICLES or word in lex.PERSONS:
+            if before in lex.AUXILIARIES:
+                return at - 1
+            return at if at <= 2 and before not in lex.PREPOSITIONS else None
+    return None
+
+
+def _without_articles(words: list[str], lettered: frozenset[str]) -> list[str]:
     def is_article(before: str, word: str, after: str) -> bool:
         if word != "a":
             return word in lex.ARTICLES and bool(after)
         spelled = is_number(before) or (len(before) == 1 and before != "i") or len(after) <= 1
-        named = before in lex.LETTERED or after in lex.FUNCTION_WORDS
+        named = before in lettered or after in lex.FUNCTION_WORDS
         return not (spelled or named or after in ("few", "little"))
 
     around = zip(["", *words], words, [*words[1:], ""], strict=False)

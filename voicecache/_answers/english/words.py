@@ -2,8 +2,15 @@
 
 import re
 import unicodedata
+from itertools import pairwise
 
-from voicecache._answers.english.lexicon import AUXILIARIES, NEGATIONS, QUESTION_WORDS, SUBJECTS
+from voicecache._answers.english.lexicon import (
+    AUXILIARIES,
+    NEGATIONS,
+    QUESTION_WORDS,
+    SUBJECTS,
+    is_past,
+)
 from voicecache._answers.english.numerals import is_number, with_digits
 
 # Whatever is neither a word nor plain punctuation stays, so that "c++" is not "c".
@@ -17,11 +24,15 @@ _TOKEN = re.compile(
 )
 _GROUPED = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _CLOCK = re.compile(r"\b([ap])\.m\b\.?")
+#: "Don't, cancel it" is the opposite of "don't cancel it", so this one mark is kept.
+_AFTER_NEGATION = re.compile(r"(\b(?:no|not|never|dont)|n't)(?:\s*[,.;:!?…—–]|\s+-)(?=\W*\w)")
 _SYMBOLS = {"%": "percent", "&": "and", "okay": "ok"}
 _CURRENCIES = {"$": "dollars", "£": "pounds", "€": "euros"}
 
 _ENDINGS = {"n't": "not", "'re": "are", "'ve": "have", "'ll": "will", "'m": "am", "'d": "would"}
 _TAKE_IS = QUESTION_WORDS | SUBJECTS | {"that", "here"}
+#: "Who's paid" may be "who is paid" or "who has paid", so it is neither.
+_IS_OR_HAS = frozenset({"who's", "whos", "he's", "she's"})
 # Spellings without the apostrophe count only where they are no other word: not "were" or "ill".
 _SPELLED_OUT = (
     {f"{verb}nt": f"{verb} not" for verb in AUXILIARIES - {"can", "will", "am"}}
@@ -41,12 +52,14 @@ _LONGEST_REPEAT = 6
 
 def plain_words(text: str) -> list[str]:
     text = unicodedata.normalize("NFC", text).lower().replace("’", "'").replace("‘", "'")
-    tokens = _TOKEN.findall(_CLOCK.sub(r"\1m", text))
-    words = [word for token in tokens for word in _spelled_out(token)]
+    tokens = _TOKEN.findall(_AFTER_NEGATION.sub(r"\1 | ", _CLOCK.sub(r"\1m", text)))
+    words = [word for pair in pairwise([*tokens, ""]) for word in _spelled_out(*pair)]
     return _without_repeats(_with_units(with_digits(_without_hesitations(words))))
 
 
-def _spelled_out(token: str) -> list[str]:
+def _spelled_out(token: str, following: str) -> list[str]:
+    if token in _IS_OR_HAS and is_past(following) and following != "got":
+        return [token.replace("'", "")[:-1], "'s"]
     if token in _SPELLED_OUT:
         return _SPELLED_OUT[token].split()
     if token.endswith("'s"):
