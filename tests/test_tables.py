@@ -27,7 +27,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
 
 
 def test_rows_carry_the_line_on_which_they_start(tmp_path):
-    rows = table(tmp_path, 'Title\nquestion,answer\na,"one\ntwo"\n\nb,c\n')
+    rows = table(tmp_path, 'Title\nquestion,answer\na,"one\ntwo" \n\nb,c\n')
     assert [line for line, _ in rows] == [3, 6]
 
 
@@ -37,6 +37,8 @@ def test_rows_carry_the_line_on_which_they_start(tmp_path):
         ("", "no header row with the columns question, answer"),
         ("question,answer\na,b,c\n", "line 2: more cells than headings"),
         ('question,answer\na,"b\nc,d\n', "line 2: a quote is not closed"),
+        ('question,answer\na,"b\nc,"d"\ne,f\n', "line 2: a quote is not closed"),
+        ("question,answer,,\na,Yes, on Mondays,\n", "line 2: more cells than headings"),
         ("question,answer,Answer\n", "two columns are headed answer"),
         ("question,answer\ncafé,x".encode("cp1252"), "save it again as UTF-8"),
         ("question,answer".encode("utf-16-le"), "save it again as UTF-8"),

@@ -46,15 +46,16 @@ def read_table(
     # The reader takes an open quote to the end of the file without complaint; this mark shows it.
     reader = csv.reader(chain(lines, ["\0"]), delimiter=separator, skipinitialspace=True)
     width = max(place for place, heading in enumerate(header) if heading) + 1
-    line = skipped + 1
+    line, start = skipped + 1, lines.tell()
     try:
         for row in reader:
             if row == ["\0"]:
                 return
-            if row and row[-1].endswith("\0"):
+            record, start = text[start : lines.tell()], lines.tell()
+            if (row and row[-1].endswith("\0")) or _runs_on(record, separator):
                 raise InputError(f"{path}, line {line}: a quote is not closed")
             cells = [cell.strip() for cell in row]
-            if any(cells[len(header) :]):
+            if any(cells[width:]):
                 raise InputError(
                     f"{path}, line {line}: more cells than headings; "
                     f"put quotes around a cell that holds {separator!r}"
@@ -65,6 +66,18 @@ def read_table(
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}") from None
+
+
+def _runs_on(record: str, separator: str) -> bool:
+    """Whether an open quote took in the next rows, up to the quote that opens another cell."""
+    if "\n" not in record.rstrip("\n"):
+        return False
+    tight = record.replace(" ", "")  # a space after a closing quote is no mistake
+    try:
+        next(csv.reader([tight], delimiter=separator, strict=True))
+    except csv.Error:
+        return True
+    return False
 
 
 def _find_header(

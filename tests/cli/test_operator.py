@@ -10,7 +10,7 @@ from tests.stores.support import real_cache, source
 from tests.support import SECRET, context, speak
 from tests.vendors.server import Vendors
 from voicecache import AudioFormat, InputError, ProviderError, StoreError
-from voicecache._cli import build
+from voicecache._cli import build, main
 from voicecache._cli.phrases import read_phrases
 from voicecache.providers import OpenAISpeech
 from voicecache.testing import FakeSynthesizer
@@ -125,6 +125,8 @@ async def test_warm_reports_what_it_could_not_do(url, tmp_path, monkeypatch):
         (("phrases.txt", *WHO, "--voice-setting", "fast"), "--voice-setting must"),
         (("phrases.txt", *WHO, "--synthesizer", "json:nothing"), "--synthesizer: .*nothing"),
         (("phrases.txt", *WHO, "--synthesizer", "builtins:dict"), "not a synthesizer"),
+        (("phrases.txt", *WHO, "--synthesizer", "json:loads"), "--synthesizer: .*argument"),
+        (("phrases.txt", *WHO, "--voice-setting", "a=" + "[" * 50_000), r"needs a \[speech"),
         (("gone.txt", *WHO), r"gone\.txt: No such file"),
     ],
 )
@@ -164,10 +166,39 @@ async def test_sharing_is_switched_from_the_command_line(url):
         await run("warm", "phrases.txt", *FAKE)
 
 
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+async def test_a_command_under_another_secret_does_not_pass_for_done(
+    url, store, redis_url, monkeypatch
+):
+    url = redis_url if store == "redis" else url
+    monkeypatch.setenv("VOICECACHE_STORE", url)
+    async with real_cache(url) as cache:
+        await source(cache)
+    commands = [
+        ("sharing", "off"),
+        ("answers", "withdraw", "hello", "--tenant", "acme"),
+        ("purge", "--tenant", "acme", "--subject", "nobody", "--yes"),
+    ]
+    monkeypatch.setenv("VOICECACHE_SECRET", SECRET + "-old")
+    for command in commands:
+        with pytest.raises(InputError, match="written under another secret"):
+            await run(*command)
+    monkeypatch.setenv("VOICECACHE_SECRET", SECRET)
+    assert [(await run(*command)).exit_code for command in commands] == [0, 0, 0]
+
+
+def test_an_error_keeps_control_characters_from_the_terminal(url, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["voicecache", "warm", "\x1b[2J.txt", *WHO])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert capsys.readouterr().err.startswith("voicecache: \\x1b[2J.txt: No such file")
+
+
 async def test_no_command_succeeds_on_a_store_that_is_not_there(
     url, redis_server, monkeypatch, caplog
 ):
     commands = [("stats",), ("purge", "--tenant", "acme", "--yes"), ("sharing", "off")]
+    commands.append(("answers", "withdraw", "hello", "--tenant", "acme"))
     for command in commands:
         with pytest.raises(StoreError, match="no such cache"):
             await run(*command)
@@ -223,6 +254,7 @@ def test_a_plain_line_is_never_mistaken_for_a_heading_or_a_quoted_cell(tmp_path)
     [
         (b"Hello.\n1,Goodbye.\n", "line 2: several columns, and none is headed"),
         (b"id,text\n1,Hello, there\n", "line 2: more cells than headings"),
+        (b"Hello.\nMessage\nGoodbye.\n", "line 2: this is either a heading or one of"),
         (b"text\n\n", "no phrases"),
         (b"text\nCaf\xe9\n", "not UTF-8"),
         (b"text\n" + b"a" * 200_000, "line 2: text is longer"),

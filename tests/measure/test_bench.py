@@ -204,6 +204,13 @@ def test_asking_for_more_calls_than_there_are_says_how_many_there_are():
         divide(sample_calls(), 40, 9)
 
 
+def test_a_burst_cannot_be_larger_than_the_calls_measured():
+    with pytest.raises(InputError, match="--burst is more than the 2 calls"):
+        CliRunner().invoke(
+            build(), ["bench", "--calls", "2", "--burst", "3"], catch_exceptions=False
+        )
+
+
 def test_replies_can_be_cut_after_a_sentence():
     assert shortened(call("Al", "Yes, Dr. Lee. Bye."), 1).replies == ["Yes, Dr. Lee."]
 

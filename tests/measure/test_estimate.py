@@ -97,7 +97,7 @@ def test_the_command_prints_json(tmp_path):
 
 def test_a_phrase_reaches_the_terminal_as_text(tmp_path):
     shown = run(tmp_path, "[/bold] Hi\x1b]0 :smile:", "--speech-price", "50").stdout
-    assert "[/bold] Hi ]0 :smile:" in shown
+    assert r"[/bold] Hi\x1b]0 :smile:" in shown
     assert "40.0%" in shown
 
 

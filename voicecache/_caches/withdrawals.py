@@ -7,6 +7,7 @@ from voicecache._keys import BLANK, Keys
 from voicecache._outcomes import Lookup
 from voicecache.ports import Key, Selector
 
+KIND = "withdrawal"
 TTL = 365 * 86400.0
 #: The kind of entry that a withdrawal deletes.
 ALIAS = "alias"
@@ -34,4 +35,4 @@ async def is_withdrawn(core: Core, tenant: str, question: str) -> bool:
 def _key(keys: Keys, tenant: str, question: str) -> Key:
     """Not under the tenant's own label, where a purge would bring the wrong match back."""
     label, topic = keys.digest(("withdrawals", tenant))[:32], keys.text_topic(tenant, question)
-    return Key(label, "withdrawal", BLANK, topic, keys.digest(("withdrawal", label, topic)))
+    return Key(label, KIND, BLANK, topic, keys.digest(("withdrawal", label, topic)))

@@ -11,6 +11,7 @@ import typer
 
 from voicecache._cli import commands
 from voicecache._errors import VoiceCacheError
+from voicecache._printing import printable
 
 
 def _show_version(wanted: bool) -> None:
@@ -54,5 +55,5 @@ def main() -> None:
 
 
 def _fail(message: str) -> None:
-    print(f"voicecache: {message}", file=sys.stderr)
+    print("voicecache:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     sys.exit(2)

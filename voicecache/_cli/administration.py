@@ -6,13 +6,18 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from voicecache._cache import VoiceCache
+from voicecache._caches import switch, withdrawals
+from voicecache._caches.envelope import Envelope
 from voicecache._config import Config
 from voicecache._errors import InputError, StoreError
 from voicecache._events import Event, logger
+from voicecache._outcomes import Lookup
 from voicecache._stores import MEMORY, SQLITE
 
 #: No caller is waiting, and the store may be far away.
 LOOKUP_TIMEOUT = 5.0
+#: The entries that are tried, to see whether any was written under this secret.
+SAMPLE = 500
 
 
 @asynccontextmanager
@@ -39,6 +44,28 @@ async def administered(
         except TimeoutError:
             raise StoreError("the store does not answer") from None
         yield cache
+
+
+async def check_secret(cache: VoiceCache) -> None:
+    """Under another secret, a command reaches no process and no entry, and would seem to succeed.
+
+    Call this after acting: a sample is no proof, and must not stand in the way during an incident.
+    """
+    opened = cache._open.opened
+    envelope, foreign = Envelope(opened.secret), False
+    for key in await opened.sample(SAMPLE) if opened.sample else ():
+        if key.kind in (switch.KIND, withdrawals.KIND):
+            continue  # written by commands, so perhaps by this one
+        [sealed], _ = await opened.store.get([key])
+        if sealed is not None:
+            if envelope.open(key, sealed) is not Lookup.CORRUPT:
+                return
+            foreign = True
+    if foreign:
+        raise InputError(
+            "the entries in this store were written under another secret, so this probably "
+            "changed nothing; run it again with the application's VOICECACHE_SECRET"
+        )
 
 
 async def sharing_is_on(cache: VoiceCache) -> bool:

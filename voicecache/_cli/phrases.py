@@ -48,6 +48,13 @@ def _cells(path: Path, text: str) -> Iterator[tuple[int, str]]:
     if heading := _column(lines, ",;\t|" if is_table else "\t"):
         yield from ((line, row[heading]) for line, row in read_table(path, {heading: ()}))
         return
+    if any(
+        it.rstrip('" ').endswith((".", "?", "!")) and not it.startswith("# ") for it in top[:header]
+    ):
+        raise InputError(
+            f"{path}, line {header}: this is either a heading or one of the phrases above it; "
+            "put the heading first, or save plain lines as .txt"
+        )
     line = 1
     for cell in (_CELL if is_table else _LINE).finditer(text):
         if line > header and not cell[0].startswith("# "):

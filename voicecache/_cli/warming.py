@@ -117,9 +117,9 @@ async def _synthesizer(config: Config, factory: str | None) -> AsyncIterator[Syn
         sys.path.append(os.getcwd())
         try:
             make = pkgutil.resolve_name(factory)
-        except (ImportError, AttributeError, ValueError) as error:
+            made = make() if callable(make) else make
+        except (ImportError, AttributeError, ValueError, TypeError) as error:
             raise InputError(f"--synthesizer: {error}") from None
-        made = make() if callable(make) else make
     elif config.speech is not None:
         made = config.speech.open()
     else:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from voicecache._measure.tables import Table
+from voicecache._printing import printable
 
 
 def show(blocks: Iterable[str | Table]) -> None:
@@ -29,7 +30,7 @@ def show(blocks: Iterable[str | Table]) -> None:
 
 def _plain(text: str, console: Console) -> Text:
     text = text.encode(console.encoding, "replace").decode(console.encoding)
-    return Text("".join(each if each.isprintable() else " " for each in text))
+    return Text(printable(text))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -38,6 +38,8 @@ class Opened:
     owned: bool = True
     #: Names the part of the store that holds a key, where parts fail on their own.
     node: Callable[[Key], str] = lambda key: ""
+    #: Gives up to so many of the keys in the store, whoever wrote them.
+    sample: Callable[[int], Awaitable[list[Key]]] | None = None
 
 
 def checked_url(url: str) -> str:
@@ -75,7 +77,7 @@ async def open_store(
     except BaseException:
         await sqlite.aclose()
         raise
-    return Opened(store=sqlite, secret=made, lookup_timeout=0.25)
+    return Opened(store=sqlite, secret=made, lookup_timeout=0.25, sample=sqlite.sample)
 
 
 async def _open_redis(store: object, secret: bytes | None) -> Opened:
@@ -95,7 +97,13 @@ async def _open_redis(store: object, secret: bytes | None) -> Opened:
     except BaseException:
         await redis.aclose()
         raise
-    return Opened(store=redis, secret=secret, lookup_timeout=REMOTE_TIMEOUT, node=redis.node)
+    return Opened(
+        store=redis,
+        secret=secret,
+        lookup_timeout=REMOTE_TIMEOUT,
+        node=redis.node,
+        sample=redis.sample,
+    )
 
 
 def _given_secret(secret: str | None) -> bytes | None:

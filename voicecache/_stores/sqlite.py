@@ -104,6 +104,11 @@ class SqliteStore:
         rows = await self._run(self._writes, lambda: self._writer.execute(query, given).fetchall())
         return {kind: Usage(entries, size) for kind, entries, size in rows}
 
+    async def sample(self, count: int) -> list[Key]:
+        query = f"SELECT {', '.join(Key._fields)} FROM entry ORDER BY id DESC LIMIT ?"
+        rows = await self._run(self._reads, lambda: [*self._reader.execute(query, (count,))])
+        return [Key(*row) for row in rows]
+
     async def aclose(self) -> None:
         await asyncio.to_thread(self._close)
 

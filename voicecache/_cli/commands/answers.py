@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from voicecache._answers.options import ERROR_BUDGET, SIMILARITY, Answers, Approved
+from voicecache._cli.administration import administered, check_secret
 from voicecache._config import ConfigOption, load
 
 
@@ -65,8 +66,11 @@ def withdraw(
     """Stop matching one question, in every process. The answer that it got stays for others."""
 
     async def run() -> int:
-        async with load(config).open_cache(answers=False) as cache:
-            return await cache.responses.withdraw(tenant, question)
+        async with administered(load(config)) as cache:
+            count = await cache.responses.withdraw(tenant, question)
+            if not count:
+                await check_secret(cache)
+            return count
 
     print(f"Withdrawn. Aliases deleted: {asyncio.run(run()):,}")
     print("A full store can evict this. To be sure, approve the question with an empty answer.")

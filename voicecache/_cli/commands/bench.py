@@ -78,6 +78,10 @@ def bench(
         raise InputError(f"{report}: --report must name a file in a folder that exists")
     recorded = sample_calls() if file is None else read_calls(file, agent=agent)
     warm, measured = divide(recorded, warm_calls, calls)
+    if burst > len(measured):
+        raise InputError(
+            f"--burst is more than the {len(measured):,} calls measured; raise --calls"
+        )
     plan = Plan(
         warm=warm,
         measured=tuple(shortened(it, sentences) for it in measured) if sentences else measured,

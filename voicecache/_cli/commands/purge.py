@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from voicecache._cli.administration import administered, entries
+from voicecache._cli.administration import administered, check_secret, entries
 from voicecache._config import ConfigOption, load
 
 _NOTHING = (
@@ -31,7 +31,12 @@ def purge(
 
     async def run(dry_run: bool) -> int:
         async with administered(loaded) as cache:
-            return await cache.purge(tenant, subject=subject, tool=tool, text=text, dry_run=dry_run)
+            count = await cache.purge(
+                tenant, subject=subject, tool=tool, text=text, dry_run=dry_run
+            )
+            if not count:
+                await check_secret(cache)
+            return count
 
     if dry_run or not yes:
         count = asyncio.run(run(dry_run=True))

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from voicecache._printing import printable
+
 
 def scenarios(
     paths: Annotated[
@@ -37,8 +39,7 @@ def scenarios(
         if report:
             timelines.append(chart.chart(log, checks))
         if not as_json:
-            title = "".join(it if it.isprintable() else " " for it in scenario.title)
-            print(f"{'pass' if passed else 'FAIL'}  {path}: {title}")
+            print(printable(f"{'pass' if passed else 'FAIL'}  {path}: {scenario.title}"))
             for name, expected, actual, agrees in (check.as_text() for check in checks):
                 mark = "ok  " if agrees else "FAIL"
                 print(f"  {mark}  {name}: expected {expected}, actual {actual}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from voicecache._cli.administration import administered
+from voicecache._cli.administration import administered, check_secret
 from voicecache._config import Config, ConfigOption, load
 
 
@@ -33,6 +33,7 @@ def sharing(
 async def _set(config: Config, on: bool) -> None:
     async with administered(config) as cache:
         await cache.set_sharing(on)
+        await check_secret(cache)
 
 
 def register(app: typer.Typer) -> None:

@@ -13,6 +13,7 @@ import typer
 from voicecache._config import ConfigOption, load
 from voicecache._context import Context, Scalar
 from voicecache._errors import InputError
+from voicecache._printing import printable
 from voicecache.ports import AudioFormat
 
 MAX_LISTED = 20
@@ -98,7 +99,7 @@ def warm(
         raise InputError("nothing to warm: give a file of phrases, --transcripts or --approved")
     texts = list(dict.fromkeys(texts))
     if dry_run:
-        print(*map(_shown, texts), sep="\n")
+        print(*map(printable, texts), sep="\n")
         return
     clips = list(itertools.product(texts, formats))
     warmed = asyncio.run(Warming(context, clips, concurrency).run(loaded, synthesizer))
@@ -109,7 +110,7 @@ def warm(
     )
     for clip in warmed.missing[:MAX_LISTED]:
         cause = warmed.causes.get(clip, "synthesized, but the store does not hold it")
-        print(f"voicecache: {_shown(clip[0][:60])}: {cause}", file=sys.stderr)
+        print(printable(f"voicecache: {clip[0][:60]}: {cause}"), file=sys.stderr)
     if warmed.missing:
         raise typer.Exit(1)
 
@@ -128,13 +129,8 @@ def _voice_setting(text: str) -> tuple[str, Scalar]:
         raise InputError("--voice-setting must look like speed=1.1")
     try:
         return name, json.loads(value)
-    except ValueError:
+    except (ValueError, RecursionError):
         return name, value
-
-
-def _shown(text: str) -> str:
-    """A file's control characters must not reach the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda it: repr(it[0])[1:-1], text)
 
 
 def register(app: typer.Typer) -> None:

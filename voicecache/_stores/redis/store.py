@@ -138,6 +138,15 @@ class RedisStore:
                         usage[key.kind] = Usage(entries + 1, total + size)
         return usage
 
+    async def sample(self, count: int) -> list[Key]:
+        found: list[Key] = []
+        with _store_errors():
+            async for keys in self._scan("*"):
+                found += keys
+                if len(found) >= count:
+                    break
+        return found[:count]
+
     async def aclose(self) -> None:
         await self._servers.aclose()
 
