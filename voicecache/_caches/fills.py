@@ -121,7 +121,11 @@ class Fill(Generic[T]):
     def leave(self, reader: Reader[T]) -> None:
         del self.readers[reader]
         if not self.readers:
-            self.fail(ProviderError("every reader left"), "abandoned")
+            left = ProviderError("every reader left")
+            self.fail(left, "abandoned")
+            # An error that was raised holds this fill through its traceback. In a storm, such
+            # cycles would bring on full garbage collections, which stop every tenant's calls.
+            self.error = self.error and left
 
     def fail(self, error: BaseException, outcome: str = "failed") -> None:
         """Release the readers now: the provider may be slow to honour its cancellation."""

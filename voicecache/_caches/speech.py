@@ -52,6 +52,7 @@ class Utterance:
         if self._task is not None:
             self._task.cancel()
             await asyncio.wait([self._task])
+            self._task = None  # one that never started has not cleared this itself
 
     def __aiter__(self) -> Self:
         return self
