@@ -187,6 +187,11 @@ async def test_a_command_under_another_secret_does_not_pass_for_done(
     assert [(await run(*command)).exit_code for command in commands] == [0, 0, 0]
 
 
+async def test_a_listed_phrase_keeps_its_joiners(url, tmp_path):
+    (tmp_path / "a.txt").write_text("one\u200cword \u202eback", encoding="utf-8")
+    assert (await run("warm", "a.txt", *WHO, "--dry-run")).stdout == "one\u200cword \\u202eback\n"
+
+
 def test_an_error_keeps_control_characters_from_the_terminal(url, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["voicecache", "warm", "\x1b[2J.txt", *WHO])
     with pytest.raises(SystemExit, match="2"):
