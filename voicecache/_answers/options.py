@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from voicecache._answers.table import read_approved
 from voicecache._context import canonical_locale, checked_name
 from voicecache._errors import InputError
 from voicecache._outcomes import Source
@@ -41,6 +40,9 @@ class Approved:
 
     def texts(self) -> list[str]:
         """Each answer in the file once, for rendering its speech ahead of time. This blocks."""
+        # It compiles the English rules, which `import voicecache` should not pay for.
+        from voicecache._answers.table import read_approved
+
         answers = (row.answer for row in read_approved(Path(self.file)).rows)
         return list(dict.fromkeys(filter(None, answers)))
 
