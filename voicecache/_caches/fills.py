@@ -125,7 +125,8 @@ class Fill(Generic[T]):
             self.fail(left, "abandoned")
             # An error that was raised holds this fill through its traceback. In a storm, such
             # cycles would bring on full garbage collections, which stop every tenant's calls.
-            self.error = self.error and left
+            if self.error is not None:
+                self.error = left
 
     def fail(self, error: BaseException, outcome: str = "failed") -> None:
         """Release the readers now: the provider may be slow to honour its cancellation."""

@@ -29,8 +29,7 @@ async def administered(
     file = Path(config.store.removeprefix(SQLITE))
     if config.store.startswith(SQLITE) and not create and not file.exists():  # noqa: ASYNC240
         raise StoreError(f"{file}: no such cache; name the store in --config or VOICECACHE_STORE")
-    changes = {"lookup_timeout": LOOKUP_TIMEOUT, "memory_bytes": 0, "head_start": False}
-    patient = config.model_copy(update={"cache": config.cache.model_copy(update=changes)})
+    patient = config.with_settings(lookup_timeout=LOOKUP_TIMEOUT, memory_bytes=0, head_start=False)
     async with AsyncExitStack() as stack:
         # A call goes on without its store, and logs that. A command stops, and says why once.
         logger.disabled = True

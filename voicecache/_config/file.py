@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import typer
 from pydantic import Field, ValidationError, ValidationInfo, field_validator
@@ -49,6 +49,9 @@ class Config(GatewayFields):
         if checked_url(url).startswith(SQLITE) and info.context:
             return f"{SQLITE}{info.context['folder'] / url.removeprefix(SQLITE)}"
         return url
+
+    def with_settings(self, **changes: object) -> Self:
+        return self.model_copy(update={"cache": self.cache.model_copy(update=changes)})
 
     @asynccontextmanager
     async def open_cache(

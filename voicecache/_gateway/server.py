@@ -110,8 +110,7 @@ async def open_gateway(
 def _with_lead(config: Config) -> Config:
     if "lead" in config.cache.model_fields_set:
         return config
-    settings = config.cache.model_copy(update={"lead": DEFAULT_LEAD})
-    return config.model_copy(update={"cache": settings})
+    return config.with_settings(lead=DEFAULT_LEAD)
 
 
 async def _listen(runner: web.AppRunner, address: str) -> str:
