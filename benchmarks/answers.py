@@ -15,8 +15,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from voicecache import Context, Source, VoiceCache
-from voicecache._answers.embedder import unit_vectors
-from voicecache._answers.table import read_approved, read_labelled
+from voicecache._responses.semantic.embedder import unit_vectors
+from voicecache._responses.semantic.table import read_approved, read_labelled
 from voicecache.answers import Answers, Approved, OnnxEmbedder
 from voicecache.caches import Question
 from voicecache.ports import Done

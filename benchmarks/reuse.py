@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from voicecache._measure.estimate import estimate
-from voicecache._speech.segmenter import segment
-from voicecache._transcripts import Call, read_calls
+from voicecache._measure.transcripts import Call, read_calls
+from voicecache._speech.text.segmenter import segment
 
 
 def memcat(calls: Iterable[Call]) -> tuple[float, float]:

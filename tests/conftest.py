@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from voicecache._hub import silence_telemetry
+from voicecache._io.hub import silence_telemetry
 
 pytest_plugins = ["tests.redis_servers"]
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.docs_examples import ROOT
 from tests.support import FORMAT, context
 from voicecache import AudioFormat, InputError, Sharing
-from voicecache._keys import Keys, encode
+from voicecache._model.keys import Keys, encode
 
 KEYS = Keys(b"0" * 32)
 ASKED = {

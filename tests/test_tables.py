@@ -1,7 +1,7 @@
 import pytest
 
 from voicecache import InputError
-from voicecache._tables import read_table, read_text
+from voicecache._io.tables import read_table, read_text
 
 COLUMNS = {"question": ["query"], "answer": []}
 ROWS = [{"question": "café, or tea", "answer": "Both."}, {"question": "hours", "answer": ""}]

@@ -1,13 +1,13 @@
 """Response, speech and tool caches for voice agents, safe under barge-in and revocation."""
 
-from voicecache._authority import AllowAll, LeasedAuthority
-from voicecache._cache import VoiceCache
-from voicecache._context import Context
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._conversation.agent import Agent
 from voicecache._conversation.conversation import Conversation
 from voicecache._conversation.tool import Tool
 from voicecache._conversation.turn import Part, Turn, TurnResult
-from voicecache._errors import (
+from voicecache._model.authority import AllowAll, LeasedAuthority
+from voicecache._model.context import Context
+from voicecache._model.errors import (
     InputError,
     MissingExtraError,
     ProviderError,
@@ -16,9 +16,9 @@ from voicecache._errors import (
     VoiceCacheError,
     WriteRejected,
 )
-from voicecache._events import Event
-from voicecache._outcomes import Lookup, Outcome, Sharing, Source, Verdict, WriteOutcome
-from voicecache._settings import Settings
+from voicecache._model.events import Event
+from voicecache._model.outcomes import Lookup, Outcome, Sharing, Source, Verdict, WriteOutcome
+from voicecache._model.settings import Settings
 from voicecache.ports import AudioFormat
 
 __all__ = [

@@ -3,11 +3,11 @@
 You get these objects from a `VoiceCache`. Only `Question` is yours to construct.
 """
 
-from voicecache._caches.pieces import Piece
-from voicecache._caches.responses import Question, ResponseCache, Step
-from voicecache._caches.speech import SpeechCache, Utterance
-from voicecache._caches.tool_results import ReadResult, ToolCache, Write, WriteResult
-from voicecache._gate import Gate
+from voicecache._model.gate import Gate
+from voicecache._responses.cache import Question, ResponseCache, Step
+from voicecache._speech.cache import SpeechCache, Utterance
+from voicecache._speech.pieces import Piece
+from voicecache._tools.cache import ReadResult, ToolCache, Write, WriteResult
 
 __all__ = [
     "Gate",

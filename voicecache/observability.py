@@ -9,9 +9,9 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from voicecache._errors import MissingExtraError
-from voicecache._events import Event
-from voicecache._outcomes import Outcome, Source
+from voicecache._model.errors import MissingExtraError
+from voicecache._model.events import Event
+from voicecache._model.outcomes import Outcome, Source
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider

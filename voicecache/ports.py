@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from voicecache._context import Context, Scalar
-from voicecache._errors import InputError
-from voicecache._outcomes import Verdict
+from voicecache._model.context import Context, Scalar
+from voicecache._model.errors import InputError
+from voicecache._model.outcomes import Verdict
 
 __all__ = [
     "Audio",

@@ -22,11 +22,11 @@ from tests.answers.support import (
 )
 from tests.support import SECRET
 from voicecache import InputError, Source
-from voicecache._answers.calibration import calibrate, evidence_needed
-from voicecache._answers.library import Library
-from voicecache._answers.table import read_approved
 from voicecache._cli import build
 from voicecache._config import load
+from voicecache._responses.semantic.calibration import calibrate, evidence_needed
+from voicecache._responses.semantic.library import Library
+from voicecache._responses.semantic.table import read_approved
 from voicecache.answers import Answers, OnnxEmbedder
 
 FAQ = faq("faq")

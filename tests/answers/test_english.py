@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voicecache._answers.english.contrasts import terms
-from voicecache._answers.english.wording import MAX_QUESTION, read
-from voicecache._answers.english.words import plain_words
-from voicecache._answers.table import spelling
+from voicecache._responses.semantic.english.contrasts import terms
+from voicecache._responses.semantic.english.wording import MAX_QUESTION, read
+from voicecache._responses.semantic.english.words import plain_words
+from voicecache._responses.semantic.table import spelling
 
 
 def same(one, other):

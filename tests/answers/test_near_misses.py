@@ -7,9 +7,9 @@ import pytest
 
 from tests.answers.pairs import faq, pairs
 from tests.answers.support import approved, ask, open_answers, real_embedder
-from voicecache._answers.embedder import unit_vectors
-from voicecache._answers.english.wording import read
-from voicecache._answers.paraphrases import Paraphrases
+from voicecache._responses.semantic.embedder import unit_vectors
+from voicecache._responses.semantic.english.wording import read
+from voicecache._responses.semantic.paraphrases import Paraphrases
 
 NEAR_MISSES = ["near_misses", "more_near_misses", "fresh_near_misses"]
 REWORDINGS = ["rewordings", "more_rewordings", "fresh_rewordings"]

@@ -16,7 +16,7 @@ from voicecache import (
     WriteOutcome,
     WriteRejected,
 )
-from voicecache._stores.memory import MemoryStore
+from voicecache._storage.memory import MemoryStore
 from voicecache.testing import virtual_clock
 
 OTHER = context(subject="caller-2")

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from voicecache import InputError
 from voicecache._cli import build
 from voicecache._measure.listening import Pair, chosen
-from voicecache._transcripts import read_calls
+from voicecache._measure.transcripts import read_calls
 from voicecache.providers import Piper
 
 

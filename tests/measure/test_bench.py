@@ -18,7 +18,7 @@ from voicecache._measure.figures import figures
 from voicecache._measure.page import page
 from voicecache._measure.plan import Plan, divide, shortened
 from voicecache._measure.sample import sample_calls
-from voicecache._transcripts import Call
+from voicecache._measure.transcripts import Call
 from voicecache.ports import Message
 from voicecache.testing import FakeSynthesizer, run_virtual
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from voicecache._transcripts import read_calls
+from voicecache._measure.transcripts import read_calls
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from voicecache import InputError
 from voicecache._cli import build
 from voicecache._measure.estimate import Prices, estimate
-from voicecache._transcripts import Call
+from voicecache._measure.transcripts import Call
 from voicecache.ports import Message, ToolCall
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from voicecache import InputError, _transcripts
-from voicecache._transcripts import read_calls
+from voicecache._measure.transcripts import read_calls
 
 HELLO = {"call": "a", "messages": [{"role": "assistant", "content": "Hello."}]}
 

@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 
 from tests.support import FORMAT, context, speak
 from voicecache import InputError, ProviderError, VoiceCache
-from voicecache._speech.samples import to_wav
+from voicecache._speech.audio.samples import to_wav
 from voicecache.ports import Done, Message, ModelRequest, ToolCall, ToolContract
 from voicecache.providers import OpenAIChat, OpenAISpeech
 

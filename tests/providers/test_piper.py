@@ -3,8 +3,8 @@ import pytest
 
 from tests.support import context, speak
 from voicecache import AudioFormat, InputError, ProviderError, Settings, Source, VoiceCache
-from voicecache._caches.latencies import Latencies
-from voicecache._speech import joins, samples
+from voicecache._speech.audio import joins, samples
+from voicecache._speech.latencies import Latencies
 from voicecache.ports import Audio, SpeechRequest, Word
 from voicecache.providers import Piper
 from voicecache.providers._piper import DEFAULT_VOICE

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voicecache import AudioFormat, ProviderError
-from voicecache._speech import samples
-from voicecache._speech.converter import Converter
+from voicecache._speech.audio import samples
+from voicecache._speech.audio.converter import Converter
 from voicecache.ports import Audio
 
 PCM, PHONE = AudioFormat(24000), AudioFormat(8000, "mulaw")

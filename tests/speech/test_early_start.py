@@ -9,7 +9,7 @@ from tests.speech.test_head_start import NEW, timed, warm
 from tests.speech.voices import Humming, longest_silence, signal
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import Agent, AllowAll, Source
-from voicecache._caches.latencies import MIN_REPLIES
+from voicecache._speech.latencies import MIN_REPLIES
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, heard_words
 
 

@@ -7,8 +7,8 @@ import pytest
 from tests.speech.voices import Humming, decibels, longest_silence, pitches, signal
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import Agent, AllowAll, AudioFormat, Outcome, ProviderError, Sharing, Source
-from voicecache._caches.latencies import Latencies
-from voicecache._speech.opening import openings
+from voicecache._speech.latencies import Latencies
+from voicecache._speech.text.opening import openings
 from voicecache.ports import Word
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, heard_words
 

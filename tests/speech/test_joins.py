@@ -6,8 +6,8 @@ import pytest
 from tests.speech.voices import Humming, decibels, longest_silence, signal
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import AudioFormat, Source
-from voicecache._speech import joins, samples
-from voicecache._speech.clip import Aligner, Clip, Mark
+from voicecache._speech.audio import joins, samples
+from voicecache._speech.audio.clip import Aligner, Clip, Mark
 from voicecache.ports import Word
 
 FORMATS = [AudioFormat(8000, "mulaw"), AudioFormat(22050), AudioFormat(48000)]

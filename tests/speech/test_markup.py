@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import context, open_cache, speak, virtual
-from voicecache._speech.segmenter import Segmenter, segment
+from voicecache._speech.text.segmenter import Segmenter, segment
 from voicecache.testing import FakeSynthesizer
 
 

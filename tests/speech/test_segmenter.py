@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voicecache._speech.segmenter import HARD_LIMIT, SOFT_LIMIT, Segmenter, segment
-from voicecache._speech.text import fold, normalise, visible_prefix
+from voicecache._speech.text.normalisation import fold, normalise, visible_prefix
+from voicecache._speech.text.segmenter import HARD_LIMIT, SOFT_LIMIT, Segmenter, segment
 
 
 def cuts(text, **options):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import AudioFormat, InputError, Lookup, ProviderError, Sharing, Source
-from voicecache._stores.memory import MemoryStore
+from voicecache._storage.memory import MemoryStore
 from voicecache.ports import Audio, Done, Word
 from voicecache.testing import FakeSynthesizer, heard_words, virtual_clock
 

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 
-from voicecache._speech import samples
+from voicecache._speech.audio import samples
 from voicecache.ports import Audio, Done, Word
 
 

@@ -5,8 +5,8 @@ import time
 
 from tests.support import SECRET, context, speak
 from voicecache import Settings, VoiceCache
-from voicecache._stores import open_store
-from voicecache._stores.memory import MemoryStore
+from voicecache._storage import open_store
+from voicecache._storage.memory import MemoryStore
 from voicecache.ports import Done, Key
 from voicecache.testing import FakeSynthesizer, virtual_clock
 

@@ -16,7 +16,7 @@ from tests.docs_examples import ROOT
 from tests.stores.support import bare_store, fill, key, real_cache, source, step, value
 from tests.support import FORMAT, context
 from voicecache import StoreError
-from voicecache._stores.lru import ENTRY_OVERHEAD, SegmentedLru
+from voicecache._storage.lru import ENTRY_OVERHEAD, SegmentedLru
 from voicecache.testing import FakeSynthesizer
 
 

@@ -18,7 +18,7 @@ from tests.stores.support import (
 )
 from tests.support import FORMAT, context, speak
 from voicecache import InputError, StoreError
-from voicecache._stores.redis import store as redis_store
+from voicecache._storage.redis import store as redis_store
 from voicecache.caches import Question
 from voicecache.ports import Selector
 from voicecache.testing import FakeSynthesizer

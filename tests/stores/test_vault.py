@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from tests.stores.support import RemoteStore, key, read, source, step
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import Agent, AllowAll, InputError, StoreError, Tool
-from voicecache._caches.envelope import Envelope
-from voicecache._stores import guarded
+from voicecache._storage import guarded
+from voicecache._storage.envelope import Envelope
 from voicecache.ports import ToolCall
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, heard_words, virtual_clock
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tests.support import virtual
-from voicecache._stores.memory import MemoryStore
-from voicecache._stores.sqlite import SqliteStore
+from voicecache._storage.memory import MemoryStore
+from voicecache._storage.sqlite import SqliteStore
 from voicecache.ports import Audio, AudioFormat, Done, Selector, Word
 from voicecache.testing import (
     FakeSink,

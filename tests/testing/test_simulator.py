@@ -118,7 +118,7 @@ def test_cached_and_uncached_runs_speak_the_same_words(word_times):
 def test_the_examples_in_the_manual_run():
     import asyncio
 
-    from voicecache._stores.memory import MemoryStore
+    from voicecache._storage.memory import MemoryStore
     from voicecache.testing import FakeSink, FakeSynthesizer, run_virtual, virtual_clock
 
     contracts, agent = blocks("docs/testing.md")

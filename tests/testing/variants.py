@@ -7,20 +7,20 @@ import inspect
 import textwrap
 from typing import NamedTuple
 
-from voicecache._authority import LeasedAuthority
-from voicecache._caches.audience import Audience
-from voicecache._caches.background import Background
-from voicecache._caches.epochs import Epochs
-from voicecache._caches.fills import Fill
-from voicecache._caches.tool_results import ToolCache
 from voicecache._conversation.conversation import Conversation
 from voicecache._conversation.dispatch import Dispatcher
 from voicecache._conversation.effects import Unreported
 from voicecache._conversation.floor import Floor
 from voicecache._conversation.playback import Playback
 from voicecache._conversation.reply import Replier
-from voicecache._keys import Keys
-from voicecache._stores.memory import MemoryStore
+from voicecache._fills.audience import Audience
+from voicecache._fills.fills import Fill
+from voicecache._model.authority import LeasedAuthority
+from voicecache._model.background import Background
+from voicecache._model.keys import Keys
+from voicecache._storage.memory import MemoryStore
+from voicecache._tools.cache import ToolCache
+from voicecache._tools.epochs import Epochs
 
 
 class Variant(NamedTuple):

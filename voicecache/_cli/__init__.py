@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from voicecache._cli import commands
-from voicecache._errors import VoiceCacheError
-from voicecache._printing import printable
+from voicecache._io.printing import printable
+from voicecache._model.errors import VoiceCacheError
 
 
 def _show_version(wanted: bool) -> None:

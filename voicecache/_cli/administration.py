@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from voicecache._cache import VoiceCache
-from voicecache._caches import switch, withdrawals
-from voicecache._caches.envelope import Envelope
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
-from voicecache._errors import InputError, StoreError
-from voicecache._events import Event, logger
-from voicecache._outcomes import Lookup
-from voicecache._stores import MEMORY, SQLITE
+from voicecache._model.errors import InputError, StoreError
+from voicecache._model.events import Event, logger
+from voicecache._model.outcomes import Lookup
+from voicecache._responses import withdrawals
+from voicecache._storage import MEMORY, SQLITE, switch
+from voicecache._storage.envelope import Envelope
 
 #: No caller is waiting, and the store may be far away.
 LOOKUP_TIMEOUT = 5.0

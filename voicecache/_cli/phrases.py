@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from voicecache._errors import InputError
-from voicecache._speech.segmenter import segment
-from voicecache._speech.text import checked_text, fold, normalise, speakable
-from voicecache._tables import read_table, read_text
-from voicecache._transcripts import Call
+from voicecache._io.tables import read_table, read_text
+from voicecache._measure.transcripts import Call
+from voicecache._model.errors import InputError
+from voicecache._speech.text.normalisation import checked_text, fold, normalise, speakable
+from voicecache._speech.text.segmenter import segment
 
 MAX_FILE = 16 * 2**20
 _HEADINGS = ("phrase", "phrases", "text", "prompt", "prompts", "sentence", "utterance", "message")

@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
-from voicecache._cache import VoiceCache
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._cli.administration import administered, sharing_is_on
 from voicecache._config import Config
-from voicecache._context import Context
-from voicecache._errors import InputError, ProviderError, StoreError, VoiceCacheError
-from voicecache._events import Event
-from voicecache._outcomes import Lookup, Sharing, Source
+from voicecache._model.context import Context
+from voicecache._model.errors import InputError, ProviderError, StoreError, VoiceCacheError
+from voicecache._model.events import Event
+from voicecache._model.outcomes import Lookup, Sharing, Source
 from voicecache.ports import Audio, AudioFormat, SpeechRequest, Synthesizer
 
 #: A phrase in one format.

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
-from voicecache._answers.options import ERROR_BUDGET, SIMILARITY, TIMEOUT
 from voicecache._config.section import Located, Name, Section
-from voicecache._context import canonical_locale
+from voicecache._model.context import canonical_locale
+from voicecache._responses.semantic.options import ERROR_BUDGET, SIMILARITY, TIMEOUT
 from voicecache.answers import Answers, Approved, Match, OnnxEmbedder
 
 

@@ -10,15 +10,15 @@ from typing import Annotated, Any, Self
 import typer
 from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
-from voicecache._cache import VoiceCache
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config.answers import AnswersSection
 from voicecache._config.gateway import GatewayFields
 from voicecache._config.providers import ChatSection, SpeechSection
-from voicecache._errors import InputError
-from voicecache._events import Event
-from voicecache._settings import Settings, describe
-from voicecache._stores import SQLITE, checked_url
-from voicecache._tables import read_text
+from voicecache._io.tables import read_text
+from voicecache._model.errors import InputError
+from voicecache._model.events import Event
+from voicecache._model.settings import Settings, describe
+from voicecache._storage import SQLITE, checked_url
 
 DEFAULT_FILE = Path("voicecache.toml")
 MAX_FILE = 16 * 2**20

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
 from voicecache._config.section import Located, Name, Section
-from voicecache._context import MAX_ITEMS, Context, canonical_locale
+from voicecache._model.context import MAX_ITEMS, Context, canonical_locale
 
 
 def split_address(listen: str) -> tuple[str, int]:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from voicecache._config.section import Located, Name, Section
-from voicecache._errors import InputError
+from voicecache._model.errors import InputError
 from voicecache.ports import Responder, Synthesizer
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
-from voicecache._context import MAX_NAME
+from voicecache._model.context import MAX_NAME
 
 
 class Section(BaseModel):

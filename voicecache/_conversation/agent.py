@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from voicecache._cache import VoiceCache
-from voicecache._context import Context, checked_name
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._conversation.conversation import Cast, Conversation
 from voicecache._conversation.tool import Reading, Tool, Writing
-from voicecache._errors import InputError
-from voicecache._speech.text import checked_text
+from voicecache._model.context import Context, checked_name
+from voicecache._model.errors import InputError
+from voicecache._speech.text.normalisation import checked_text
 from voicecache.ports import Authority, Responder, Sink, Synthesizer
 
 

@@ -9,10 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
-from voicecache._cache import VoiceCache
-from voicecache._caches.core import checked_sharing
-from voicecache._caches.responses import Question
-from voicecache._context import Context, checked_context
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._conversation.dispatch import Dispatcher
 from voicecache._conversation.history import Passage, Record, newest
 from voicecache._conversation.ledger import Ledger
@@ -21,10 +18,13 @@ from voicecache._conversation.playback import Playback
 from voicecache._conversation.reply import Replier
 from voicecache._conversation.tool import Tool
 from voicecache._conversation.turn import Part, Run, Turn, TurnResult
-from voicecache._errors import InputError, Refused, VoiceCacheError
-from voicecache._events import logger
-from voicecache._outcomes import Outcome, Sharing
-from voicecache._speech.text import checked_text, normalise
+from voicecache._fills.core import checked_sharing
+from voicecache._model.context import Context, checked_context
+from voicecache._model.errors import InputError, Refused, VoiceCacheError
+from voicecache._model.events import log_failure
+from voicecache._model.outcomes import Outcome, Sharing
+from voicecache._responses.cache import Question
+from voicecache._speech.text.normalisation import checked_text, normalise
 from voicecache.ports import Authority, Message, Responder, Sink, Synthesizer
 
 MAX_QUEUED = 256
@@ -199,7 +199,7 @@ class Conversation:
                     raise
                 failure = refusal.outcome, refusal.reason, None
             except Exception as error:
-                logger.warning("a turn failed with %s", type(error).__name__)
+                log_failure("a turn", error)
                 failure = Outcome.FAILED, "provider_failed", error
             # After a provider's failure too: what was submitted before it is sound.
             if not run.ended and run.may_play.is_set():

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pydantic import BaseModel, ValidationError
 
-from voicecache._caches.tool_results import ToolCache
 from voicecache._conversation.effects import Unreported, seen_by_read
 from voicecache._conversation.history import Exchange, to_output
 from voicecache._conversation.tool import Reading, Tool, Writing
 from voicecache._conversation.turn import Part, Run
-from voicecache._errors import Refused
-from voicecache._events import logger
-from voicecache._outcomes import Sharing, WriteOutcome
-from voicecache._settings import describe
+from voicecache._model.errors import Refused
+from voicecache._model.events import log_failure
+from voicecache._model.outcomes import Sharing, WriteOutcome
+from voicecache._model.settings import describe
+from voicecache._tools.cache import ToolCache
 from voicecache.ports import Message
 
 
@@ -66,7 +66,7 @@ class Dispatcher:
         except Refused:
             raise
         except Exception as error:
-            logger.warning("the tool %s raised %s", tool.name, type(error).__name__)
+            log_failure(f"the tool {tool.name}", error)
             return to_output({"error": "the tool failed"})
         run.expires = min(run.expires, result.expires)
         run.parts.append(Part(kind="tool", source=result.source, text=tool.name))

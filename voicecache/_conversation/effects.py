@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 
-from voicecache._caches.tool_results import Write, keyable
-from voicecache._context import Context
-from voicecache._gate import Gate
-from voicecache._keys import encode
-from voicecache._outcomes import Sharing, WriteOutcome
+from voicecache._model.context import Context
+from voicecache._model.gate import Gate
+from voicecache._model.keys import encode
+from voicecache._model.outcomes import Sharing, WriteOutcome
+from voicecache._tools.cache import Write, keyable
 
 
 def seen_by_read(context: Context, sharing: Sharing) -> Context:

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from voicecache._caches.tool_results import Write
-from voicecache._speech.text import visible_length, visible_prefix
+from voicecache._speech.text.normalisation import visible_length, visible_prefix
+from voicecache._tools.cache import Write
 from voicecache.ports import Message, ToolCall
 
 #: Characters of earlier turns. Even if JSON escapes each one, they fit in a key.

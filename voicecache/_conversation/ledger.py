@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from voicecache._caches.pieces import Piece
-from voicecache._speech.text import visible_length
+from voicecache._speech.pieces import Piece
+from voicecache._speech.text.normalisation import visible_length
 
 
 @dataclass(slots=True)

@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Callable
 
-from voicecache._caches.pieces import frame_bytes
 from voicecache._conversation.floor import Floor
 from voicecache._conversation.ledger import Span
 from voicecache._conversation.metronome import Metronome
 from voicecache._conversation.turn import Run
-from voicecache._errors import Refused
-from voicecache._events import Events, logger
-from voicecache._gate import Gate
-from voicecache._outcomes import Outcome
-from voicecache._settings import Settings
+from voicecache._model.errors import Refused
+from voicecache._model.events import Events, log_failure
+from voicecache._model.gate import Gate
+from voicecache._model.outcomes import Outcome
+from voicecache._model.settings import Settings
+from voicecache._speech.pieces import frame_bytes
 from voicecache.ports import Sink
 
 #: Seconds of audio that one wake-up submits. The rest of the lead is there to outlast a stall.
@@ -62,7 +62,7 @@ class Playback:
         try:
             self._sink.clear(number)
         except Exception as error:  # the barrier stays shut
-            logger.warning("the sink's clear raised %s", type(error).__name__)
+            log_failure("the sink's clear", error)
 
     async def submit(self, audio: bytes, span: Span, run: Run) -> None:
         """Wait for whatever is in the way, then check and submit with no await between.

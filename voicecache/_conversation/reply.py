@@ -4,15 +4,15 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from voicecache._cache import VoiceCache
-from voicecache._caches.responses import Question
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._conversation.dispatch import Dispatcher
 from voicecache._conversation.history import Exchange, Passage, Record, renumbered
 from voicecache._conversation.tool import Reading, Tool
 from voicecache._conversation.turn import Part, Run
-from voicecache._errors import Refused
-from voicecache._outcomes import Outcome, Sharing
-from voicecache._speech.text import speakable
+from voicecache._model.errors import Refused
+from voicecache._model.outcomes import Outcome, Sharing
+from voicecache._responses.cache import Question
+from voicecache._speech.text.normalisation import speakable
 from voicecache.ports import Message, ModelRequest, Responder
 
 MAX_STEPS = 12

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from voicecache._caches.core import checked_sharing
-from voicecache._caches.tool_results import checked_seconds
-from voicecache._context import Context, checked_name, checked_names
-from voicecache._errors import InputError
-from voicecache._outcomes import Sharing
+from voicecache._fills.core import checked_sharing
+from voicecache._model.context import Context, checked_name, checked_names
+from voicecache._model.errors import InputError
+from voicecache._model.outcomes import Sharing
+from voicecache._tools.cache import checked_seconds
 from voicecache.ports import Message, ToolContract
 
 A = TypeVar("A", bound=BaseModel)

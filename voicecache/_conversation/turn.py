@@ -6,12 +6,12 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from voicecache._caches.tool_results import Write, WriteResult
-from voicecache._context import Context
 from voicecache._conversation.history import Record
 from voicecache._conversation.ledger import Ledger
-from voicecache._gate import Gate
-from voicecache._outcomes import Outcome, Sharing, Source
+from voicecache._model.context import Context
+from voicecache._model.gate import Gate
+from voicecache._model.outcomes import Outcome, Sharing, Source
+from voicecache._tools.cache import Write, WriteResult
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

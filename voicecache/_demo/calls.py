@@ -5,14 +5,14 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from voicecache._authority import LeasedAuthority
-from voicecache._cache import VoiceCache
-from voicecache._context import Context
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._conversation.conversation import Conversation
 from voicecache._conversation.turn import Turn, TurnResult
 from voicecache._demo.shop import GREETING, ScriptedResponder, caller, shop_agent
-from voicecache._events import Event
-from voicecache._outcomes import Sharing
+from voicecache._model.authority import LeasedAuthority
+from voicecache._model.context import Context
+from voicecache._model.events import Event
+from voicecache._model.outcomes import Sharing
 from voicecache.ports import AudioFormat, Responder, Synthesizer
 from voicecache.testing import FakeSink
 from voicecache.testing._timeline.marks import Timeline

@@ -13,7 +13,7 @@ from rich.text import Text
 from voicecache._conversation.turn import TurnResult
 from voicecache._demo.calls import CALLS, PlayedCall, play
 from voicecache._demo.shop import FIRST_TOKEN_SECONDS, VOICE
-from voicecache._errors import ProviderError
+from voicecache._model.errors import ProviderError
 from voicecache.providers import OpenAIChat, Piper
 from voicecache.testing._timeline.page import render
 

@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator, Sequence
 
 from pydantic import BaseModel
 
-from voicecache._cache import VoiceCache
-from voicecache._context import Context
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._conversation.agent import Agent
 from voicecache._conversation.tool import Tool
-from voicecache._outcomes import Sharing
+from voicecache._model.context import Context
+from voicecache._model.outcomes import Sharing
 from voicecache.ports import (
     Authority,
     Done,

@@ -8,10 +8,10 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from voicecache._cache import VoiceCache
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
 from voicecache._conversation.agent import Agent
-from voicecache._errors import InputError
+from voicecache._model.errors import InputError
 from voicecache.runtimes.twilio import TwilioCall
 from voicecache.runtimes.websocket import WebSocketCall
 

@@ -7,10 +7,10 @@ from typing import Any
 from aiohttp import WSCloseCode, web
 
 from voicecache._config.gateway import ConversationSection, PhoneNumber
-from voicecache._context import Context
 from voicecache._gateway.application import Application
 from voicecache._gateway.door import Door
-from voicecache._outcomes import Sharing
+from voicecache._model.context import Context
+from voicecache._model.outcomes import Sharing
 from voicecache.runtimes import websocket
 from voicecache.runtimes.twilio import TwilioCall, TwilioHandler
 

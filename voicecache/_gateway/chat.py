@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 from pydantic_core import from_json
 
-from voicecache._caches.core import Core
-from voicecache._context import Context
+from voicecache._fills.core import Core
 from voicecache._gateway.bodies import Shape, fingerprint, to_json
 from voicecache._gateway.completions import Assembly, as_stream, is_reusable, total_tokens
 from voicecache._gateway.exchange import EVENT_STREAM, Answer, Exchange
 from voicecache._gateway.upstream import Upstream
-from voicecache._outcomes import Sharing
+from voicecache._model.context import Context
+from voicecache._model.outcomes import Sharing
 from voicecache.ports import Key
 
 #: Fields that choose the form of a reply and not its words.

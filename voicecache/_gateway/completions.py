@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from voicecache._errors import ProviderError
 from voicecache._gateway.bodies import to_json
 from voicecache._gateway.event_stream import END, EventReader
+from voicecache._model.errors import ProviderError
 from voicecache.providers._openai import NATURAL_ENDS
 
 #: The fields of a delta that are known to add up by being joined.

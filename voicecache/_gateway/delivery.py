@@ -9,12 +9,12 @@ from typing import Self
 
 from aiohttp import HttpVersion11, web
 
-from voicecache._cache import VoiceCache
-from voicecache._context import Context
-from voicecache._errors import Refused, VoiceCacheError
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._gateway.principals import Badge
 from voicecache._gateway.problems import as_problem
-from voicecache._outcomes import Lookup, Outcome, Source
+from voicecache._model.context import Context
+from voicecache._model.errors import Refused, VoiceCacheError
+from voicecache._model.outcomes import Lookup, Outcome, Source
 
 SLICE = 64 * 1024
 #: The longest that a client may take over one slice.

@@ -10,15 +10,15 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from voicecache._authority import LeasedAuthority
-from voicecache._cache import VoiceCache
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
-from voicecache._context import Context
 from voicecache._demo.shop import GREETING, VOICE, shop_agent
 from voicecache._gateway.application import Application
 from voicecache._gateway.principals import key_digest
 from voicecache._gateway.problems import Problem
 from voicecache._gateway.server import Gateway, open_gateway
+from voicecache._model.authority import LeasedAuthority
+from voicecache._model.context import Context
 from voicecache.ports import Synthesizer
 from voicecache.runtimes.websocket import WebSocketCall
 

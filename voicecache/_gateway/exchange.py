@@ -8,13 +8,13 @@ from typing import Any, Protocol
 
 from aiohttp import ClientResponse, web
 
-from voicecache._caches.core import Core
-from voicecache._caches.fills import Job, Reader
-from voicecache._caches.vault import Codec, Entry, Fence, Found
-from voicecache._context import Context
+from voicecache._fills.core import Core
+from voicecache._fills.fills import Job, Reader
 from voicecache._gateway.delivery import Delivery, cache_status
 from voicecache._gateway.upstream import Upstream
-from voicecache._outcomes import Source
+from voicecache._model.context import Context
+from voicecache._model.outcomes import Source
+from voicecache._storage.vault import Codec, Entry, Fence, Found
 from voicecache.ports import Done, Key
 
 MAX_ANSWER = 64 * 2**20

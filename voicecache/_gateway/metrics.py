@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from voicecache._errors import MissingExtraError
-from voicecache._events import Event
 from voicecache._gateway.door import Door
 from voicecache._gateway.problems import Problem
+from voicecache._model.errors import MissingExtraError
+from voicecache._model.events import Event
 
 
 class Metrics:

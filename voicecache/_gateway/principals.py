@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from aiohttp import web
 
 from voicecache._config.gateway import Principal
-from voicecache._context import Context, checked_name
 from voicecache._gateway.problems import Problem
-from voicecache._outcomes import Sharing, Verdict
+from voicecache._model.context import Context, checked_name
+from voicecache._model.outcomes import Sharing, Verdict
 from voicecache.runtimes.websocket import presented_key
 
 SUBJECT = "VoiceCache-Subject"

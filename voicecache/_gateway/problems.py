@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from voicecache._errors import InputError, ProviderError, Refused, VoiceCacheError
-from voicecache._events import logger
-from voicecache._outcomes import Outcome
+from voicecache._model.errors import InputError, ProviderError, Refused, VoiceCacheError
+from voicecache._model.events import log_failure, logger
+from voicecache._model.outcomes import Outcome
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -70,7 +70,7 @@ def as_problem(error: Exception) -> Problem:
                 problem.headers["Allow"] = error.headers["Allow"]
             return problem
     # The type alone: a message or a traceback can quote a prompt.
-    logger.error("a request failed with %s", type(error).__name__)
+    log_failure("a request", error)
     logger.debug("its traceback", exc_info=error)
     return Problem(500, "internal_error", "the gateway failed")
 

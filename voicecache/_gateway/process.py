@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 
 from voicecache._config import Config
-from voicecache._errors import VoiceCacheError
-from voicecache._events import logger
 from voicecache._gateway.server import Gateway
+from voicecache._model.errors import VoiceCacheError
+from voicecache._model.events import logger
 
 
 async def run(

@@ -5,10 +5,8 @@ import math
 import aiohttp
 from aiohttp import web
 
-from voicecache._cache import VoiceCache
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
-from voicecache._context import checked_name
-from voicecache._errors import ProviderError
 from voicecache._gateway.bodies import read_fields
 from voicecache._gateway.chat import ChatShape, chat_exchange
 from voicecache._gateway.delivery import Delivery
@@ -19,7 +17,9 @@ from voicecache._gateway.problems import Problem
 from voicecache._gateway.questions import DIALOGUE_STATE, answer_question, plain_question
 from voicecache._gateway.speech import SpeechShape, speech_exchange
 from voicecache._gateway.upstream import Upstream
-from voicecache._outcomes import Sharing
+from voicecache._model.context import checked_name
+from voicecache._model.errors import ProviderError
+from voicecache._model.outcomes import Sharing
 
 
 class Proxy:

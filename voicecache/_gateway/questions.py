@@ -10,18 +10,18 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from voicecache._cache import VoiceCache
-from voicecache._caches.responses import Question, Step
-from voicecache._context import Context
-from voicecache._errors import ProviderError
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._gateway.bodies import fingerprint, to_json
 from voicecache._gateway.chat import FORM, offers_tools, wants_usage
 from voicecache._gateway.completions import LAST_EVENT, NO_USAGE, event
 from voicecache._gateway.delivery import Delivery, cache_status
 from voicecache._gateway.exchange import EVENT_STREAM
 from voicecache._gateway.upstream import Upstream
-from voicecache._outcomes import Sharing
-from voicecache._speech.text import MAX_TEXT
+from voicecache._model.context import Context
+from voicecache._model.errors import ProviderError
+from voicecache._model.outcomes import Sharing
+from voicecache._responses.cache import Question, Step
+from voicecache._speech.text.normalisation import MAX_TEXT
 from voicecache.ports import Done, ToolCall
 from voicecache.providers._http import server_events
 from voicecache.providers._openai import _ChatStream

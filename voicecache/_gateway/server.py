@@ -8,11 +8,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from aiohttp import web
 
-from voicecache._cache import VoiceCache
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
 from voicecache._config.gateway import split_address
-from voicecache._errors import InputError
-from voicecache._events import logger
 from voicecache._gateway.application import Application, open_application
 from voicecache._gateway.calls import Calls
 from voicecache._gateway.door import Door
@@ -20,6 +18,8 @@ from voicecache._gateway.metrics import Metrics
 from voicecache._gateway.problems import explain
 from voicecache._gateway.proxy import Proxy
 from voicecache._gateway.upstream import open_session
+from voicecache._model.errors import InputError
+from voicecache._model.events import logger
 
 #: Also how long a new connection may take over its first request's headers.
 KEEP_ALIVE = 75.0

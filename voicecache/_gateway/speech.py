@@ -6,15 +6,15 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from voicecache._caches.core import Core
-from voicecache._context import Context
-from voicecache._errors import ProviderError
+from voicecache._fills.core import Core
 from voicecache._gateway.bodies import Shape, fingerprint, to_json
 from voicecache._gateway.event_stream import END, EventReader
 from voicecache._gateway.exchange import EVENT_STREAM, Answer, Exchange
 from voicecache._gateway.upstream import Upstream
-from voicecache._outcomes import Sharing
-from voicecache._speech.text import MAX_TEXT
+from voicecache._model.context import Context
+from voicecache._model.errors import ProviderError
+from voicecache._model.outcomes import Sharing
+from voicecache._speech.text.normalisation import MAX_TEXT
 
 # A server that streams a WAV cannot know its length, and writes 0 or something near 2 or 4 GiB.
 _UNKNOWN_LENGTH = 0x7FFF0000

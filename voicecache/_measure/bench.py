@@ -8,18 +8,18 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from voicecache._cache import VoiceCache
-from voicecache._caches.latencies import Latencies
-from voicecache._caches.shelf import OPENING
-from voicecache._keys import Keys
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._measure.clock import skipping
 from voicecache._measure.plan import BURST_SECONDS, FORMAT, Plan, first_clause, shortened
 from voicecache._measure.replay import Log, Replay
 from voicecache._measure.rig import WatchedStore
+from voicecache._measure.transcripts import Call
 from voicecache._measure.warmup import Shelf, Snapshot, restore, tenant_of, warm_up
-from voicecache._speech.opening import openings
-from voicecache._stores import open_store
-from voicecache._transcripts import Call
+from voicecache._model.keys import Keys
+from voicecache._speech.latencies import Latencies
+from voicecache._speech.lookup import OPENING
+from voicecache._speech.text.opening import openings
+from voicecache._storage import open_store
 from voicecache.ports import Selector, SpeechRequest, Store, Synthesizer
 
 REHEARSALS = 16

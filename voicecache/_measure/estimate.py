@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-from voicecache._errors import InputError
 from voicecache._measure.figures import Figures, fraction
 from voicecache._measure.plan import FORMAT
 from voicecache._measure.speech_tally import SpeechCounts, SpeechTally
 from voicecache._measure.step_tally import StepCounts, StepTally
 from voicecache._measure.tables import Table
-from voicecache._settings import Settings
-from voicecache._transcripts import Call
+from voicecache._measure.transcripts import Call
+from voicecache._model.errors import InputError
+from voicecache._model.settings import Settings
 
 CHARACTERS_PER_SECOND = 15
 CHARACTERS_PER_TOKEN = 4

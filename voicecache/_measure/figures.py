@@ -10,7 +10,7 @@ import numpy as np
 from voicecache._measure.bench import Runs
 from voicecache._measure.plan import BURST_SECONDS, FIRST_TOKEN_SECONDS, FORMAT, Plan
 from voicecache._measure.replay import Log, Sample
-from voicecache._outcomes import Lookup, Outcome, Source
+from voicecache._model.outcomes import Lookup, Outcome, Source
 
 Figures = dict[str, Any]
 

@@ -13,16 +13,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from voicecache._cache import VoiceCache
-from voicecache._caches.head_start import HeadStart
-from voicecache._context import Context
-from voicecache._outcomes import Sharing, Source
-from voicecache._settings import Settings
-from voicecache._speech import joins, samples
-from voicecache._speech.opening import openings
-from voicecache._speech.segmenter import segment
-from voicecache._speech.text import fold
-from voicecache._transcripts import Call
+from voicecache._cache.voice_cache import VoiceCache
+from voicecache._measure.transcripts import Call
+from voicecache._model.context import Context
+from voicecache._model.outcomes import Sharing, Source
+from voicecache._model.settings import Settings
+from voicecache._speech.audio import joins, samples
+from voicecache._speech.head_start import HeadStart
+from voicecache._speech.text.normalisation import fold
+from voicecache._speech.text.opening import openings
+from voicecache._speech.text.segmenter import segment
 from voicecache.ports import Audio, AudioFormat, Done, SpeechRequest, Synthesizer, Word
 from voicecache.testing import run_virtual, virtual_clock
 

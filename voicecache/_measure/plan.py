@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from voicecache._context import Context
-from voicecache._errors import InputError
-from voicecache._settings import Settings
-from voicecache._speech.segmenter import segment
-from voicecache._speech.text import normalise, speakable
-from voicecache._transcripts import Call
+from voicecache._measure.transcripts import Call
+from voicecache._model.context import Context
+from voicecache._model.errors import InputError
+from voicecache._model.settings import Settings
+from voicecache._speech.text.normalisation import normalise, speakable
+from voicecache._speech.text.segmenter import segment
 from voicecache.ports import AudioFormat, Message
 
 #: What Pipecat and LiveKit send by default.

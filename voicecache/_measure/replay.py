@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from voicecache._authority import AllowAll
-from voicecache._cache import VoiceCache
-from voicecache._context import Context
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._conversation.agent import Agent
 from voicecache._conversation.turn import Part, TurnResult
-from voicecache._events import Event
 from voicecache._measure.plan import FORMAT, PAUSE_SECONDS, exchanges, first_clause
 from voicecache._measure.rig import Rig, Timeline, Work, tokens
-from voicecache._outcomes import Lookup, Outcome, Sharing, Source
-from voicecache._speech.opening import openings
-from voicecache._speech.segmenter import Segmenter, segment
-from voicecache._speech.text import fold, speakable, visible_length
-from voicecache._transcripts import Call
+from voicecache._measure.transcripts import Call
+from voicecache._model.authority import AllowAll
+from voicecache._model.context import Context
+from voicecache._model.events import Event
+from voicecache._model.outcomes import Lookup, Outcome, Sharing, Source
+from voicecache._speech.text.normalisation import fold, speakable, visible_length
+from voicecache._speech.text.opening import openings
+from voicecache._speech.text.segmenter import Segmenter, segment
 from voicecache.ports import Synthesizer
 
 

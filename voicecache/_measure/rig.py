@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from voicecache._errors import StoreError
 from voicecache._measure.clock import real_time
 from voicecache._measure.plan import FIRST_TOKEN_SECONDS, FORMAT
+from voicecache._model.errors import StoreError
 from voicecache.ports import (
     Audio,
     Done,

@@ -5,7 +5,7 @@ They are built from templates, so their rate of reuse says nothing about real ca
 
 import random
 
-from voicecache._transcripts import Call
+from voicecache._measure.transcripts import Call
 from voicecache.ports import Message
 
 _NAMES = ("Ada", "Bo", "Chen", "Dara", "Emil", "Farah", "Gus", "Hana", "Ivo", "June", "Kofi", "Lea")

@@ -6,9 +6,9 @@ Segmenting, folding and openings are the cache's own functions. Nothing expires 
 from collections import Counter
 from dataclasses import dataclass
 
-from voicecache._speech.opening import openings
-from voicecache._speech.segmenter import segment
-from voicecache._speech.text import fold, speakable
+from voicecache._speech.text.normalisation import fold, speakable
+from voicecache._speech.text.opening import openings
+from voicecache._speech.text.segmenter import segment
 
 
 @dataclass(slots=True)

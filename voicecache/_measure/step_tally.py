@@ -8,8 +8,8 @@ import json
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
-from voicecache._speech.text import normalise
-from voicecache._transcripts import Call
+from voicecache._measure.transcripts import Call
+from voicecache._speech.text.normalisation import normalise
 from voicecache.ports import Message, ToolCall
 
 

@@ -10,8 +10,8 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
+from voicecache._io.printing import printable
 from voicecache._measure.tables import Table
-from voicecache._printing import printable
 
 
 def show(blocks: Iterable[str | Table]) -> None:

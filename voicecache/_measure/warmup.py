@@ -10,14 +10,14 @@ import hashlib
 import json
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from voicecache._cache import VoiceCache
-from voicecache._caches.audience import KIND as AUDIENCE
-from voicecache._context import Context
-from voicecache._keys import BLANK, SCHEMA, Keys, encode
+from voicecache._cache.voice_cache import VoiceCache
+from voicecache._fills.audience import KIND as AUDIENCE
 from voicecache._measure.plan import FORMAT, Plan, first_clause
-from voicecache._speech.opening import LENGTHS, openings
-from voicecache._speech.segmenter import segment
-from voicecache._stores.memory import MemoryStore
+from voicecache._model.context import Context
+from voicecache._model.keys import BLANK, SCHEMA, Keys, encode
+from voicecache._speech.text.opening import LENGTHS, openings
+from voicecache._speech.text.segmenter import segment
+from voicecache._storage.memory import MemoryStore
 from voicecache.ports import Audio, Done, Key, SpeechRequest, Store, Synthesizer, Word
 
 #: Sealed entries, as a store holds them.

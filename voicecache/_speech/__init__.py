@@ -1,1 +1,1 @@
-"""Text and audio, without I/O: segmenting, formats, word times and joins."""
+"""The speech cache: what is played from the store, and what goes to the voice."""

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 from yarl import URL
 
-from voicecache._errors import InputError, ProviderError
+from voicecache._model.errors import InputError, ProviderError
 
 MAX_RETRY_WAIT = 2.0
 MAX_EVENT = 2**20

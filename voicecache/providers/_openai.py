@@ -5,9 +5,9 @@ import json
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal, Self
 
-from voicecache._context import checked_name
-from voicecache._errors import InputError, ProviderError
-from voicecache._keys import encode
+from voicecache._model.context import checked_name
+from voicecache._model.errors import InputError, ProviderError
+from voicecache._model.keys import encode
 from voicecache.ports import (
     Audio,
     AudioFormat,

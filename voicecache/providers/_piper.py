@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio.to_thread
 
-from voicecache._errors import InputError, MissingExtraError, ProviderError
-from voicecache._hub import fetch, silence_telemetry
+from voicecache._io.hub import fetch, silence_telemetry
+from voicecache._model.errors import InputError, MissingExtraError, ProviderError
 from voicecache.ports import Audio, AudioFormat, Done, SpeechRequest, Word
 from voicecache.providers._piper_words import spoken_words, word_times
 

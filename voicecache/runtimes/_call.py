@@ -13,9 +13,9 @@ from contextvars import ContextVar
 from typing import Self
 
 from voicecache import Context, InputError, Outcome, Refused, VoiceCache, VoiceCacheError
-from voicecache._context import checked_context
 from voicecache._conversation.effects import Unreported
-from voicecache._events import logger
+from voicecache._model.context import checked_context
+from voicecache._model.events import logger
 from voicecache.caches import Gate
 from voicecache.ports import Authority
 from voicecache.runtimes._loan import Loan

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from voicecache import InputError, VoiceCache, VoiceCacheError
-from voicecache._events import logger
+from voicecache._model.events import logger
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from voicecache import InputError, Sharing
-from voicecache._context import checked_name
+from voicecache._model.context import checked_name
 from voicecache.caches import Question, Step
 from voicecache.ports import Done, ToolCall
 from voicecache.runtimes._call import Turn

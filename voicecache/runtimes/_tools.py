@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from voicecache import Context, InputError, Refused, Sharing, VoiceCacheError, WriteOutcome
-from voicecache._caches.core import checked_sharing
-from voicecache._caches.tool_results import checked_seconds
-from voicecache._context import checked_name, checked_names
 from voicecache._conversation.effects import seen_by_read
+from voicecache._fills.core import checked_sharing
+from voicecache._model.context import checked_name, checked_names
+from voicecache._tools.cache import checked_seconds
 from voicecache.caches import WriteResult
 from voicecache.ports import Message, ToolCall
 from voicecache.runtimes._call import Turn

@@ -5,9 +5,9 @@ import inspect
 import random
 from collections.abc import Awaitable, Callable
 
-from voicecache._caches.pieces import frame_bytes
-from voicecache._speech.clip import Aligner
-from voicecache._speech.converter import Converter
+from voicecache._speech.audio.clip import Aligner
+from voicecache._speech.audio.converter import Converter
+from voicecache._speech.pieces import frame_bytes
 from voicecache.ports import Audio, AudioFormat, Done, Sink, SpeechRequest, Synthesizer, Word
 
 Played = Callable[[], bytes | Awaitable[bytes]]

@@ -23,7 +23,7 @@ from tests.runtimes.sockets.peers import (
 from tests.support import context
 from tests.vendors import Call, Vendors, words
 from voicecache import AudioFormat
-from voicecache._speech import samples
+from voicecache._speech.audio import samples
 from voicecache.testing import heard_words
 
 MULAW = AudioFormat(8000, "mulaw")

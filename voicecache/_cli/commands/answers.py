@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from voicecache._answers.options import ERROR_BUDGET, SIMILARITY, Answers, Approved
 from voicecache._cli.administration import administered, check_secret
 from voicecache._config import ConfigOption, load
+from voicecache._responses.semantic.options import ERROR_BUDGET, SIMILARITY, Answers, Approved
 
 
 def register(app: typer.Typer) -> None:
@@ -42,8 +42,8 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Report how many labelled questions would be served, and how many of those wrongly."""
-    from voicecache._answers import check as checking
-    from voicecache._answers.embedder import OnnxEmbedder
+    from voicecache._responses.semantic import check as checking
+    from voicecache._responses.semantic.embedder import OnnxEmbedder
 
     file = Approved(approved, tenant="-", locale=locale, dialogue_state="-", calibrate=calibrate)
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from voicecache._cli.options import AgentOption, VoiceFolderOption, VoiceOption
-from voicecache._errors import InputError
+from voicecache._model.errors import InputError
 
 
 def bench(
@@ -67,7 +67,7 @@ def bench(
     from voicecache._measure.plan import Plan, divide, locale_of, shortened
     from voicecache._measure.sample import sample_calls
     from voicecache._measure.tables import conditions, tables
-    from voicecache._transcripts import read_calls
+    from voicecache._measure.transcripts import read_calls
     from voicecache.providers import Piper
 
     if math.isnan(token_rate):

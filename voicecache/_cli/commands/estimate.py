@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from voicecache._cli.options import AgentOption
-from voicecache._errors import InputError
+from voicecache._model.errors import InputError
 
 
 def _price(unit: str) -> Any:
@@ -34,10 +34,10 @@ def estimate(
     agent: AgentOption = None,
 ) -> None:
     """Work out what caching would save on your transcripts, without synthesizing anything."""
-    from voicecache._context import canonical_locale
     from voicecache._measure import estimate as estimator
     from voicecache._measure import terminal
-    from voicecache._transcripts import Call, read_calls
+    from voicecache._measure.transcripts import Call, read_calls
+    from voicecache._model.context import canonical_locale
 
     if not all((price or 0) < 1e12 for price in (speech_price, input_price, output_price)):
         raise InputError("a price must be a number below 10^12")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from voicecache._context import checked_name
+from voicecache._model.context import checked_name
 
 
 def key(

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from voicecache._cli.options import AgentOption, VoiceFolderOption, VoiceOption
-from voicecache._errors import InputError
+from voicecache._model.errors import InputError
 
 
 def listen(
@@ -25,10 +25,10 @@ def listen(
     agent: AgentOption = None,
 ) -> None:
     """Write sentences twice, rendered whole and joined by the cache, to compare by ear."""
-    from voicecache._context import Context
     from voicecache._measure import listening, terminal
     from voicecache._measure.plan import locale_of
-    from voicecache._transcripts import read_calls
+    from voicecache._measure.transcripts import read_calls
+    from voicecache._model.context import Context
     from voicecache.providers import Piper
 
     context = Context(

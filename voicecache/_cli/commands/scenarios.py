@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from voicecache._printing import printable
+from voicecache._io.printing import printable
 
 
 def scenarios(

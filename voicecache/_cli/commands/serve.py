@@ -9,7 +9,7 @@ import typer
 
 from voicecache._config import Config, ConfigOption, load
 from voicecache._config.gateway import split_address
-from voicecache._errors import InputError
+from voicecache._model.errors import InputError
 
 
 def serve(

@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 
 from voicecache._config import ConfigOption, load
-from voicecache._context import Context, Scalar
-from voicecache._errors import InputError
-from voicecache._printing import printable
+from voicecache._io.printing import printable
+from voicecache._model.context import Context, Scalar
+from voicecache._model.errors import InputError
 from voicecache.ports import AudioFormat
 
 MAX_LISTED = 20
@@ -59,7 +59,7 @@ def warm(
     """Synthesize phrases ahead of the first call, for every caller of a tenant."""
     from voicecache._cli.phrases import most_repeated, read_phrases
     from voicecache._cli.warming import Warming
-    from voicecache._transcripts import read_calls
+    from voicecache._measure.transcripts import read_calls
     from voicecache.answers import Approved
 
     loaded = load(config)

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic_core import from_json
 
+from voicecache._model.events import log_failure
 from voicecache.runtimes._sockets.outbox import Outbox
 
 T = TypeVar("T")
@@ -136,7 +137,7 @@ class Link(Generic[T]):
         try:
             await application()
         except Exception as error:
-            logger.error("a call's application raised %s", type(error).__name__)
+            log_failure("a call's application", error)
             logger.debug("its traceback", exc_info=error)
             self.end(WSCloseCode.INTERNAL_ERROR, "the application failed")
         finally:

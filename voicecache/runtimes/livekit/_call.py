@@ -9,8 +9,8 @@ from livekit.agents.llm import LLM
 from livekit.agents.tts import TTS
 
 from voicecache import Context, InputError, Sharing, VoiceCache
-from voicecache._caches.core import checked_sharing
-from voicecache._context import checked_name
+from voicecache._fills.core import checked_sharing
+from voicecache._model.context import checked_name
 from voicecache.ports import Authority
 from voicecache.runtimes._call import Call
 from voicecache.runtimes._model import DialogueState, Model, Standalone

@@ -11,7 +11,7 @@ from livekit.agents import APIConnectOptions, APIError, tts
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT, TimedString
 
 from voicecache import AudioFormat, InputError, ProviderError
-from voicecache._context import checked_name
+from voicecache._model.context import checked_name
 from voicecache.ports import Audio, Done, SpeechRequest, Word
 from voicecache.runtimes._attributes import digest
 from voicecache.runtimes._unconfirmed import Unconfirmed, padding

@@ -8,8 +8,8 @@ from pipecat.services.tts_service import TTSService
 from pipecat.transports.base_output import BaseOutputTransport
 
 from voicecache import InputError, Sharing
-from voicecache._caches.core import checked_sharing
-from voicecache._context import checked_name
+from voicecache._fills.core import checked_sharing
+from voicecache._model.context import checked_name
 from voicecache.runtimes._model import DialogueState, Model, Standalone
 from voicecache.runtimes._tools import Confirm, Reading, Writing
 from voicecache.runtimes.pipecat._gate import GatedOutput, GatedTTS

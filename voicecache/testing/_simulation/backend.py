@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import BaseModel, create_model
 
-from voicecache._authority import LeasedAuthority
-from voicecache._context import Context
 from voicecache._conversation.tool import Tool
-from voicecache._errors import WriteRejected
-from voicecache._outcomes import Sharing, Verdict
+from voicecache._model.authority import LeasedAuthority
+from voicecache._model.context import Context
+from voicecache._model.errors import WriteRejected
+from voicecache._model.outcomes import Sharing, Verdict
 from voicecache.ports import Message
 from voicecache.testing._simulation import replies
 from voicecache.testing._simulation.log import NEVER, Answer, CallLog, Request, Revocation

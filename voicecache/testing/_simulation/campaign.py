@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from voicecache._outcomes import Outcome
+from voicecache._model.outcomes import Outcome
 from voicecache.testing._simulation import generator, sweep
 from voicecache.testing._simulation.chart import chart
 from voicecache.testing._simulation.expectations import check

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from voicecache._cache import VoiceCache
-from voicecache._context import Context
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._conversation.agent import Agent
 from voicecache._conversation.conversation import Conversation
 from voicecache._conversation.turn import TurnResult
-from voicecache._errors import InputError, StoreError, VoiceCacheError
-from voicecache._outcomes import Sharing
+from voicecache._model.context import Context
+from voicecache._model.errors import InputError, StoreError, VoiceCacheError
+from voicecache._model.outcomes import Sharing
 from voicecache.testing._simulation import replies, windows
 from voicecache.testing._simulation.backend import Permissions, Records
 from voicecache.testing._simulation.endpoint import Endpoint

@@ -8,7 +8,7 @@ import asyncio
 import random
 from typing import Any
 
-from voicecache._caches.latencies import MIN_REPLIES
+from voicecache._speech.latencies import MIN_REPLIES
 from voicecache.testing._simulation.director import Director
 from voicecache.testing._simulation.log import Log
 from voicecache.testing._simulation.runner import run

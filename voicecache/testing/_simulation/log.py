@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from voicecache._context import Context
 from voicecache._conversation.turn import TurnResult
-from voicecache._events import Event
-from voicecache._outcomes import Sharing, Verdict
-from voicecache._settings import Settings
+from voicecache._model.context import Context
+from voicecache._model.events import Event
+from voicecache._model.outcomes import Sharing, Verdict
+from voicecache._model.settings import Settings
 from voicecache.ports import AudioFormat, Message
 from voicecache.testing._simulation import signal
 from voicecache.testing._simulation.scenario import Scenario, Step, ToolSpec

@@ -5,8 +5,8 @@ A turn's result and the history are taken only as claims, to be checked against 
 
 from collections.abc import Iterator
 
-from voicecache._context import Context
-from voicecache._outcomes import Outcome, Verdict, WriteOutcome
+from voicecache._model.context import Context
+from voicecache._model.outcomes import Outcome, Verdict, WriteOutcome
 from voicecache.testing._simulation.log import NEVER, CallLog, Heard, Log, Moment, Request, TurnLog
 from voicecache.testing._simulation.provenance import Provenance, letters
 from voicecache.testing._simulation.violation import Violation

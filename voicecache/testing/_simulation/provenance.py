@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from voicecache._outcomes import Outcome, Sharing, WriteOutcome
+from voicecache._model.outcomes import Outcome, Sharing, WriteOutcome
 from voicecache.testing._simulation import replies
 from voicecache.testing._simulation.log import Heard, Log, Moment, Request, TurnLog
 from voicecache.testing._simulation.violation import Violation

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 
-from voicecache._speech.text import normalise
+from voicecache._speech.text.normalisation import normalise
 from voicecache.ports import Message
 
 __all__ = ["normalise"]

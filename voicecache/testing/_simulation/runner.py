@@ -11,8 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-from voicecache._caches import epochs
-from voicecache._events import logger
+from voicecache._model.events import logger
+from voicecache._tools import epochs
 from voicecache.testing._simulation import windows
 from voicecache.testing._simulation.director import Director
 from voicecache.testing._simulation.log import Log

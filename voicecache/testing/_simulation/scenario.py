@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from voicecache._context import Context
-from voicecache._outcomes import Lookup, Outcome, Sharing, Source, WriteOutcome
+from voicecache._model.context import Context
+from voicecache._model.outcomes import Lookup, Outcome, Sharing, Source, WriteOutcome
 
 Seconds = Annotated[float, Field(ge=0, le=400 * 86400, strict=True)]
 Positive = Annotated[float, Field(gt=0, le=400 * 86400, strict=True)]

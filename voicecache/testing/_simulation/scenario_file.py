@@ -8,9 +8,9 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from voicecache._errors import InputError
-from voicecache._settings import Settings
-from voicecache._tables import read_text
+from voicecache._io.tables import read_text
+from voicecache._model.errors import InputError
+from voicecache._model.settings import Settings
 from voicecache.testing._simulation import replies
 from voicecache.testing._simulation.scenario import (
     Caller,

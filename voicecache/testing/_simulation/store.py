@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
-from voicecache._keys import Keys
-from voicecache._stores.memory import MemoryStore
+from voicecache._model.keys import Keys
+from voicecache._storage.memory import MemoryStore
 from voicecache.ports import Key, Selector, Usage
 from voicecache.testing._simulation.log import Operation
 from voicecache.testing._simulation.scenario import Step

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from voicecache._outcomes import Source
+from voicecache._model.outcomes import Source
 from voicecache.testing._simulation.log import NEVER, CallLog, Log
 from voicecache.testing._simulation.scenario import Point, Step
 from voicecache.testing._simulation.stage import Stage

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from voicecache._conversation.turn import TurnResult
-from voicecache._events import Event
-from voicecache._outcomes import Lookup, Outcome
+from voicecache._model.events import Event
+from voicecache._model.outcomes import Lookup, Outcome
 
 Lane = Literal["caller", "caches", "providers", "gate", "playback"]
 Tone = Literal["plain", "good", "wait", "alarm", "discarded"]

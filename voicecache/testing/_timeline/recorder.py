@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import TypeVar
 
 from voicecache._conversation.turn import Turn, TurnResult
-from voicecache._events import Event
-from voicecache._speech.samples import to_wav
+from voicecache._model.events import Event
+from voicecache._speech.audio.samples import to_wav
 from voicecache.ports import (
     Audio,
     AudioFormat,

@@ -1,0 +1,1 @@
+"""`VoiceCache`: the three caches on one store, and erasure across them."""

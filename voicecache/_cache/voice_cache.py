@@ -1,0 +1,161 @@
+"""The object that an application opens once: a store with the three caches on it."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from voicecache._cache.erasure import selectors
+from voicecache._fills.core import Core
+from voicecache._model.context import Context
+from voicecache._model.errors import InputError, VoiceCacheError
+from voicecache._model.events import Event, Events
+from voicecache._model.gate import Gate
+from voicecache._model.settings import Settings
+from voicecache._responses.cache import ResponseCache
+from voicecache._responses.semantic.options import Answers
+from voicecache._responses.semantic.tier import open_tier
+from voicecache._speech.cache import SpeechCache
+from voicecache._storage import Opened, open_store, switch
+from voicecache._tools.cache import ToolCache
+from voicecache.ports import Authority, Store, Usage
+
+if TYPE_CHECKING:
+    from redis.asyncio import Redis, RedisCluster
+
+CLOSE_GRACE = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Open:
+    opened: Opened
+    core: Core
+    responses: ResponseCache
+    speech: SpeechCache
+    tools: ToolCache
+
+
+class VoiceCache:
+    """The response, speech and tool caches on one store. Open it with `async with`.
+
+    `store` is `memory://`, `sqlite:///FILE`, a Redis URL, a `redis.asyncio` client or a `Store` of
+    your own. `secret` defaults to `VOICECACHE_SECRET`; without either, the embedded stores make
+    their own. `answers` switches on the semantic tier. `clock` gives Unix time.
+    A cache belongs to the event loop that opened it.
+    """
+
+    def __init__(
+        self,
+        store: "str | Store | Redis | RedisCluster" = "sqlite:///voicecache.db",
+        *,
+        secret: str | None = None,
+        settings: Settings | None = None,
+        answers: Answers | None = None,
+        on_event: Callable[[Event], None] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        if not isinstance(settings, Settings | None):
+            raise InputError(f"settings must be a Settings, not {type(settings).__name__}")
+        self.settings = settings or Settings()
+        self._store = store
+        self._secret = secret
+        self._answers = answers
+        self._events = Events(on_event)
+        self._clock = clock
+        self._state: _Open | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._state is not None:
+            raise VoiceCacheError("this cache is already open")
+        opened = await open_store(self._store, self._secret, self.settings, self._clock)
+        core = Core(opened, self.settings, self._clock, self._events)
+        try:
+            tier = None if self._answers is None else await open_tier(self._answers, core)
+        except BaseException:
+            await _close(opened, core)
+            raise
+        responses = ResponseCache(core, tier)
+        self._state = _Open(opened, core, responses, SpeechCache(core), ToolCache(core))
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        state, self._state = self._open, None
+        await _close(state.opened, state.core)
+
+    @property
+    def responses(self) -> ResponseCache:
+        return self._open.responses
+
+    @property
+    def speech(self) -> SpeechCache:
+        return self._open.speech
+
+    @property
+    def tools(self) -> ToolCache:
+        return self._open.tools
+
+    def gate(
+        self, context: Context, authority: Authority, current: Callable[[], bool] = lambda: True
+    ) -> Gate:
+        """The live checks for one turn. `current` says whether the turn still has the floor."""
+        return Gate(context, authority, current, self._clock, self._events)
+
+    async def flush(self) -> None:
+        """Wait for the fills in flight and for the writes behind them."""
+        await self._core.background.drain()
+
+    async def purge(
+        self,
+        tenant: str,
+        *,
+        subject: str | None = None,
+        tool: str | None = None,
+        text: str | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Delete a tenant's entries, or those of one subject, tool or text, and count them.
+
+        Fills that are in flight will not be stored. Raises `StoreError` if the store fails.
+        """
+        core = self._core
+        doomed = selectors(core.keys, tenant, subject, tool, text)
+        count = await core.vault.purge(*doomed, dry_run=dry_run)
+        if not dry_run:
+            core.fills.forget()
+            self.speech._forget()
+            self._events.emit("purge", amount=count)
+        return count
+
+    async def set_sharing(self, on: bool) -> None:
+        """Stop or resume all sharing between subjects, in every process within `purge_bound`.
+
+        Shared entries are kept, unread. Raises `StoreError` if the store cannot be told.
+        """
+        if not isinstance(on, bool):
+            raise InputError("set_sharing takes True or False")
+        await self._core.switch.set(on)
+
+    async def stats(self) -> Mapping[str, Usage]:
+        """The entries and bytes in the store, by kind."""
+        usage = await self._open.opened.store.usage()
+        return {kind: usage[kind] for kind in sorted(usage) if kind != switch.KIND}
+
+    @property
+    def _core(self) -> Core:
+        return self._open.core
+
+    @property
+    def _open(self) -> _Open:
+        if self._state is None:
+            raise VoiceCacheError("this cache is not open: use `async with VoiceCache(...)`")
+        return self._state
+
+
+async def _close(opened: Opened, core: Core) -> None:
+    try:
+        core.fills.abort()
+        await core.background.aclose(CLOSE_GRACE)
+    finally:
+        core.vault.store.close()
+        if opened.owned:
+            await opened.store.aclose()

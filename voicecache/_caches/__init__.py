@@ -1,1 +1,0 @@
-"""The three caches and what they stand on. They return inert candidates and never speak."""

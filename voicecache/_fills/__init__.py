@@ -1,0 +1,1 @@
+"""Lookup, fill and commit; provider capacity; who has heard what."""

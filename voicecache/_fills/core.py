@@ -1,0 +1,138 @@
+"""What the three caches have in common: keys, the vault, fills, and the gated lookup."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from voicecache._fills.fills import Admission, Fills
+from voicecache._model.background import Background
+from voicecache._model.context import Context
+from voicecache._model.errors import InputError
+from voicecache._model.events import Events
+from voicecache._model.keys import BLANK, Keys
+from voicecache._model.outcomes import Lookup, Sharing
+from voicecache._model.settings import Settings
+from voicecache._storage import Opened
+from voicecache._storage.switch import SharingSwitch
+from voicecache._storage.vault import UNAVAILABLE, Codec, Fence, Found, Vault
+from voicecache.ports import Key
+
+
+def checked_sharing(sharing: object) -> Sharing:
+    if type(sharing) is Sharing:
+        return sharing
+    if not isinstance(sharing, str) or sharing not in tuple(Sharing):
+        raise InputError("sharing must be 'none', 'subject' or 'tenant'")
+    return Sharing(sharing)
+
+
+class Core:
+    def __init__(
+        self, opened: Opened, settings: Settings, clock: Callable[[], float], events: Events
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.events = events
+        self.keys = Keys(opened.secret)
+        self.background = Background()
+        self.vault = Vault(opened, settings, clock, events, self.background)
+        self.switch = SharingSwitch(self.vault, self.keys, self.background)
+        self.fills = Fills(settings, events, self.background)
+        self._monotonic = asyncio.get_running_loop().time
+
+    @property
+    def sharing_allowed(self) -> bool:
+        """Whether anything may pass between subjects right now."""
+        return self.settings.sharing and self.switch.on
+
+    def effective(self, sharing: Sharing) -> Sharing:
+        sharing = checked_sharing(sharing)
+        narrowed = sharing is Sharing.TENANT and not self.sharing_allowed
+        return Sharing.SUBJECT if narrowed else sharing
+
+    async def lookup(
+        self,
+        context: Context,
+        keys: Sequence[Key],
+        codec: Codec[Any],
+        gate: Admission | None,
+        action: str = "speak",
+    ) -> tuple[Key, Found[Any]]:
+        """The first hit among `keys`, or the most telling miss. Gated before and after the wait.
+
+        A shared key comes first.
+        """
+        if gate is not None:
+            await gate.admit(action)
+        for key in keys:
+            if found := self.peek(context, key):
+                return key, found
+        return await self.fetch(context, keys, codec, gate, action)
+
+    def peek(self, context: Context | None, key: Key) -> Found[Any] | None:
+        """The part of `lookup` that needs no wait. Without a context, no event is emitted."""
+        if key.owner == BLANK and not self.switch.surely_on():
+            return None
+        found = self.vault.peek(key)
+        if found is not None and self.events.wanted:
+            self._report(context, key, found, 0.0)
+        return found
+
+    async def fetch(
+        self,
+        context: Context | None,
+        keys: Sequence[Key],
+        codec: Codec[Any],
+        gate: Admission | None,
+        action: str = "speak",
+    ) -> tuple[Key, Found[Any]]:
+        """The rest of `lookup`, for a caller who has just passed the gate."""
+        permitted = keys[0].owner != BLANK or self.switch.surely_on()
+        started = self._monotonic()
+        key, found = await self._read(keys, codec)
+        if not permitted and key.owner == BLANK:
+            key, found = await self._if_sharing(key, found, keys, codec, started)
+        seconds = self._monotonic() - started
+        self._report(context, key, found, seconds)
+        if gate is not None:
+            gate._spend("lookup", seconds)
+            await gate.admit(action)
+        return key, found
+
+    async def _read(self, keys: Sequence[Key], codec: Codec[Any]) -> tuple[Key, Found[Any]]:
+        for key in keys:
+            if self.vault.holds(key) and (found := await self.vault.revive(key)):
+                return key, found
+        results = await self.vault.read(keys, [codec] * len(keys))
+        for key, found in zip(keys, results, strict=True):
+            # A fill may have committed while the store's answer was on its way.
+            if hit := (found if found.entry else self.vault.peek(key)):
+                return key, hit
+        at = next((at for at, it in enumerate(results) if it.outcome is not Lookup.MISSING), -1)
+        return keys[at], results[at]
+
+    async def _if_sharing(
+        self, key: Key, found: Found[Any], keys: Sequence[Key], codec: Codec[Any], asked: float
+    ) -> tuple[Key, Found[Any]]:
+        """What a shared key held, once the switch is known to be on."""
+        on = await self.switch.confirm(asked)
+        if on:
+            return key, found
+        if private := [key for key in keys if key.owner != BLANK]:
+            return await self._read(private, codec)
+        if on is None:
+            return key, UNAVAILABLE
+        # A fence of its own keeps this caller from joining another's fill, and from storing.
+        return key, Found(Lookup.MISSING, None, Fence(b"", asked, void=True))
+
+    def _report(self, context: Context | None, key: Key, found: Found[Any], seconds: float) -> None:
+        if context is None or not self.events.wanted:
+            return
+        self.events.emit(
+            "lookup",
+            kind=key.kind,
+            outcome=found.outcome,
+            seconds=seconds,
+            entry=key.digest[:12],
+            revision=context.policy_revision,
+        )

@@ -1,0 +1,1 @@
+"""Users' files, model downloads and terminal output."""

@@ -1,0 +1,1 @@
+"""Values, rules and live checks that need no I/O."""

@@ -1,0 +1,281 @@
+"""The response cache. An entry is one complete model step: its text and its proposals to read."""
+
+import asyncio
+import json
+import math
+import uuid
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from voicecache._fills.core import Core
+from voicecache._fills.fills import Admission, Job, Reader
+from voicecache._model.context import Context, checked_context, checked_name, checked_names
+from voicecache._model.errors import ProviderError
+from voicecache._model.events import Events
+from voicecache._model.keys import encode
+from voicecache._model.outcomes import Lookup, Sharing, Source
+from voicecache._responses import withdrawals
+from voicecache._speech.text.normalisation import MAX_TEXT, checked_text, normalise
+from voicecache._storage.vault import Codec, Entry, Found
+from voicecache.ports import Done, Key, ToolCall
+
+MAX_STEP = 4 * MAX_TEXT
+
+Produce = Callable[[], AsyncIterator[str | ToolCall | Done]]
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """The caller's words, given apart from the rest of the request.
+
+    Naming a `dialogue_state` declares that, in that state, an answer to a question that means the
+    same is acceptable. It has an effect only where the semantic tier is configured.
+    """
+
+    text: str = field(repr=False)
+    dialogue_state: str | None = None
+
+    def __post_init__(self) -> None:
+        checked_text(self.text)
+        if self.dialogue_state is not None:
+            checked_name("dialogue_state", self.dialogue_state)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Reply:
+    """A step as it is stored. Call ids are left out."""
+
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    tokens: int = 0
+    #: For a step that may answer other questions: its own question, and a random name by which
+    #: an alias tells it from a later step under the same key.
+    question: str = ""
+    mark: str = ""
+
+    def only_proposes(self, reads: Collection[str]) -> bool:
+        return all(call.name in reads for call in self.calls)
+
+    def to_bytes(self) -> bytes:
+        calls = [(call.name, call.arguments) for call in self.calls]
+        fields = {"text": self.text, "calls": calls, "tokens": self.tokens}
+        return encode(fields | {"question": self.question, "mark": self.mark})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Reply":
+        fields = json.loads(data)
+        calls = tuple(ToolCall(name=name, arguments=given) for name, given in fields["calls"])
+        return cls(fields["text"], calls, fields["tokens"], fields["question"], fields["mark"])
+
+
+REPLY = Codec(Reply.to_bytes, Reply.from_bytes)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Asked:
+    """A question that the application declared eligible, and that missed under `key`."""
+
+    context: Context
+    sharing: Sharing
+    key: Key
+    text: str
+    dialogue_state: str
+    #: A digest of all that the model sees but the question.
+    setting: str
+    reads: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Substitute:
+    """The answer to another question that means the same."""
+
+    reply: Reply
+    source: Source
+    #: `HIT` where an alias led to it.
+    lookup: Lookup
+    expires: float
+
+
+class SemanticTier(Protocol):
+    async def find(self, asked: Asked) -> Substitute | None:
+        """Never raises: trouble is a miss."""
+
+    async def learn(self, asked: Asked, entry: Entry[Reply]) -> None:
+        """The model's own answer to `asked` has been stored."""
+
+
+class Step:
+    """One model step. Iterate over it once, for text and `ToolCall`s. It permits nothing."""
+
+    def __init__(
+        self,
+        origin: Reply | Reader[str | ToolCall],
+        source: Source,
+        lookup: Lookup | None,
+        expires: float,
+        events: Events,
+    ) -> None:
+        self._origin = origin
+        self._events = events
+        self.source = source
+        #: What the store said, or None if it was not asked.
+        self.lookup = lookup
+        #: Unix time from which the step must not be spoken.
+        self.expires = expires
+        #: Known at the end: the model was cut off, so its proposals must not be acted on.
+        self.truncated = False
+
+    async def __aiter__(self) -> AsyncIterator[str | ToolCall]:
+        origin = self._origin
+        if isinstance(origin, Reply):
+            if origin.text:
+                yield origin.text
+            for call in origin.calls:
+                yield _renamed(call)
+            tokens = origin.tokens
+        else:
+            while (item := await origin.next()) is not None:
+                if isinstance(item, ToolCall) and (self.source is Source.JOINED or not item.id):
+                    item = _renamed(item)
+                yield item
+            done = origin.fill.done or Done()
+            self.truncated, tokens = done.truncated, done.tokens
+        self._events.emit("use", kind="response", outcome=self.source, amount=tokens)
+
+
+class ResponseCache:
+    def __init__(self, core: Core, tier: SemanticTier | None = None) -> None:
+        self._core = core
+        self._tier = tier
+
+    @asynccontextmanager
+    async def step(
+        self,
+        context: Context,
+        produce: Produce,
+        *,
+        revision: str,
+        request: object,
+        question: Question | None = None,
+        reads: Collection[str] = (),
+        offers_writes: bool = False,
+        sharing: Sharing = Sharing.SUBJECT,
+        gate: Admission | None = None,
+        per_call: bool = False,
+    ) -> AsyncIterator[Step]:
+        """A stored step, or the one that `produce` streams.
+
+        `request` is plain JSON holding everything that the model will see, apart from `question`
+        if that is given. A step is stored only if each tool that it proposes is named in `reads`.
+        One that `offers_writes` is not shared in flight, and neither is one whose provider is
+        `per_call`, which also keeps the caller's context variables.
+        """
+        core = self._core
+        checked_context(context)
+        checked_name("revision", revision)
+        readable = frozenset(checked_names("reads", reads))
+        sharing = core.effective(sharing)
+        key: Key | None = None
+        found: Found[Reply] | None = None
+        asked: Asked | None = None
+        if sharing is not Sharing.NONE:
+            text = question.text if question else None
+            key = core.keys.response(
+                context, sharing, revision=revision, request=request, question=text
+            )
+            _, found = await core.lookup(context, [key], REPLY, gate)
+            if found.entry and not found.entry.value.only_proposes(readable):
+                # A tool that was a read when the step was stored no longer is.
+                found = Found(Lookup.INCOMPATIBLE, None, found.fence)
+            if entry := found.entry:
+                yield Step(entry.value, Source.HIT, found.outcome, entry.expires, core.events)
+                return
+            # Without a live fence the store is down, or sharing has just been switched off.
+            live = found.fence is not None and not found.fence.void
+            if self._tier and question and question.dialogue_state and live:
+                asked = Asked(
+                    context=context,
+                    sharing=sharing,
+                    key=key,
+                    text=question.text,
+                    dialogue_state=question.dialogue_state,
+                    setting=core.keys.digest((revision, request)),
+                    reads=readable,
+                )
+                if other := await _substitute(self._tier, asked, gate):
+                    yield Step(other.reply, other.source, other.lookup, other.expires, core.events)
+                    return
+                # The same question may have been answered while the tier was looking.
+                late = core.vault.peek(key)
+                if late and (entry := late.entry) and entry.value.only_proposes(readable):
+                    yield Step(entry.value, Source.HIT, late.outcome, entry.expires, core.events)
+                    return
+        fence = found.fence if found else None
+
+        async def commit(items: list[str | ToolCall], done: Done) -> None:
+            reply = _reply(items, done, asked)
+            if key and (reply.text.strip() or reply.calls) and reply.only_proposes(readable):
+                entry = core.vault.entry(key, reply, core.settings.response_ttl)
+                # The end of a reply often completes a sentence, which should reach the voice first.
+                await asyncio.sleep(0.002)
+                if await core.vault.put(key, REPLY, entry, fence) and self._tier and asked:
+                    await self._tier.learn(asked, entry)
+
+        job: Job[str | ToolCall] = Job(
+            kind="response",
+            tenant=context.tenant,
+            provider=revision,
+            produce=produce,
+            commit=commit,
+            size=_size,
+            max_size=MAX_STEP,
+            identity=(key, fence) if key and not offers_writes else None,
+            per_call=per_call,
+        )
+        reader = core.fills.open(job, gate)
+        try:
+            lookup = found.outcome if found else None
+            yield Step(reader, reader.source, lookup, math.inf, core.events)
+        finally:
+            reader.close()
+
+    async def withdraw(self, tenant: str, question: str) -> int:
+        """Stop the semantic tier from answering this question, and count the aliases deleted.
+
+        What they pointed to stays. Raises `StoreError` if the store fails.
+        """
+        text = normalise(checked_text(question))
+        return await withdrawals.withdraw(self._core, checked_name("tenant", tenant), text)
+
+
+async def _substitute(
+    tier: SemanticTier, asked: Asked, gate: Admission | None
+) -> Substitute | None:
+    loop = asyncio.get_running_loop()
+    started = loop.time()
+    substitute = await tier.find(asked)
+    if gate is not None:
+        gate._spend("lookup", loop.time() - started)
+        await gate.admit("speak")
+    return substitute
+
+
+def _reply(items: list[str | ToolCall], done: Done, asked: Asked | None) -> Reply:
+    text = "".join(item for item in items if isinstance(item, str))
+    calls = tuple(replace(item, id="") for item in items if isinstance(item, ToolCall))
+    reply = Reply(text, calls, done.tokens)
+    return replace(reply, question=asked.text, mark=uuid.uuid4().hex) if asked else reply
+
+
+def _renamed(call: ToolCall) -> ToolCall:
+    return replace(call, id=f"call_{uuid.uuid4().hex[:24]}")
+
+
+def _size(item: object) -> int:
+    if isinstance(item, str):
+        return len(item) or 1
+    if isinstance(item, ToolCall):
+        return len(item.name) + len(item.arguments) + 1
+    raise ProviderError(f"a responder yields str, ToolCall and Done, not {type(item).__name__}")

@@ -1,0 +1,1 @@
+"""Audio formats, word times and joins. No I/O."""

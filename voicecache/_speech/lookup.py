@@ -1,0 +1,205 @@
+"""One caller's view of the stored speech: what is there, and where new speech belongs."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from voicecache._fills.audience import Audience
+from voicecache._fills.core import Core
+from voicecache._fills.fills import Admission
+from voicecache._model.context import Context
+from voicecache._model.keys import BLANK
+from voicecache._model.outcomes import Sharing
+from voicecache._speech.audio.clip import Clip
+from voicecache._speech.text.normalisation import fold
+from voicecache._speech.text.opening import openings
+from voicecache._storage.vault import Codec, Entry, Fence, Found
+from voicecache.ports import AudioFormat, Key
+
+CLIP = Codec(Clip.to_bytes, Clip.from_bytes, decode_view=Clip.from_bytes)
+OPENING = "opening"
+
+#: The keys of clauses that were lately hits, by text and then by all else that is in a key.
+#: Computing one takes longer than the rest of a hit.
+Recent = dict[str, dict[Hashable, Key]]
+_RECENT_TEXTS, _RECENT_SCOPES = 2048, 16
+
+_MISS_STANDS = 0.25
+_OWN = (Sharing.SUBJECT,)
+_SCOPES = {Sharing.TENANT: (Sharing.TENANT,), Sharing.SUBJECT: (Sharing.TENANT, Sharing.SUBJECT)}
+
+
+@dataclass(slots=True, repr=False)
+class Phrase:
+    """Text that was looked up: where it would be stored and shared, and what was there."""
+
+    text: str
+    key: Key | None = None
+    #: Set if telling this caller counts toward sharing.
+    shared: Key | None = None
+    found: Found[Clip] | None = None
+
+    @property
+    def entry(self) -> Entry[Clip] | None:
+        return self.found.entry if self.found else None
+
+    @property
+    def fence(self) -> Fence | None:
+        return self.found.fence if self.found else None
+
+
+@dataclass(slots=True, repr=False)
+class SpeechLookup:
+    core: Core
+    audience: Audience
+    recent: Recent
+    #: The revisions whose word times have failed to show where two clauses meet.
+    uncut: set[str]
+    context: Context
+    revision: str
+    format: AudioFormat
+    sharing: Sharing
+    gate: Admission | None
+    #: What `anticipate` found missing, and when.
+    _missed: dict[Key, tuple[Key, Found[Clip], float]] | None = None
+
+    async def find(self, text: str, *, clause: bool = True, report: bool = True) -> Phrase:
+        """The shared entry, or else the subject's own. New speech goes under the narrower key."""
+        core, sharing = self.core, self.sharing
+        if sharing is Sharing.NONE:
+            return Phrase(text)
+        if self.gate is not None:
+            await self.gate.admit()
+        reader = self.context if report else None
+        scopes = _SCOPES[sharing] if core.sharing_allowed else _OWN
+        known, computed, keys = self.recent.get(text, {}), {}, []
+        for scope in scopes:
+            where = known.get(name := self._name(scope))
+            if where is None:
+                where = computed[name] = self._key(text, scope)
+            keys.append(where)
+            if found := core.peek(reader, where):
+                break
+        else:
+            where, found = await self._fetch(reader, keys)
+        if computed and clause and found.entry is not None:
+            if len(self.recent) >= _RECENT_TEXTS:
+                self.recent.clear()
+            self.recent[text] = computed if len(known) >= _RECENT_SCOPES else known | computed
+        counts = len(keys) == 2 and (found.entry is None or where is keys[1]) and self._counts
+        return Phrase(text, keys[-1], keys[0] if counts else None, found)
+
+    async def find_opening(self, clause: str, *, report: bool = True) -> Phrase | None:
+        """The longest shared opening as what was found, and the next longer as what to share."""
+        texts = openings(clause)
+        if not texts or self.sharing is Sharing.NONE or not self.audience.enabled:
+            return None
+        keys = [self._key(text, Sharing.TENANT, OPENING) for text in texts]
+        # One topic for all lengths, so that one read finds them and one purge by text removes them.
+        keys = [key._replace(topic=keys[0].topic) for key in keys]
+        where, found = await self._first(keys[::-1], report)
+        longer = keys.index(where) + 1 if found.entry else 0
+        if longer == len(keys) or not self._counts:
+            return Phrase("", found=found)
+        return Phrase(texts[longer], shared=keys[longer], found=found)
+
+    def beside(self, first: Phrase, text: str) -> Phrase:
+        """The phrase for a run that could not be cut. Under the topic of its first clause, it has
+        that clause's fence, and so needs no read before it is stored.
+        """
+        if (own := first.key) is None:
+            return Phrase(text)
+        scope = Sharing.TENANT if own.owner == BLANK else Sharing.SUBJECT
+        key, shared = (
+            self._key(text, it)._replace(topic=own.topic) for it in (scope, Sharing.TENANT)
+        )
+        return Phrase(text, key, shared if first.shared else None, first.found)
+
+    async def find_beside(self, first: Phrase, text: str) -> Phrase | None:
+        """A run that was stored uncut."""
+        phrase = self.beside(first, text)
+        if phrase.key is None:
+            return None
+        keys = [phrase.key]
+        if phrase.key.owner != BLANK and self.core.sharing_allowed:
+            keys.insert(0, self._key(text, Sharing.TENANT)._replace(topic=phrase.key.topic))
+        where, found = await self._first(keys, report=True)
+        shared = phrase.shared if where is phrase.key else None
+        return Phrase(text, phrase.key, shared, found) if found.entry else None
+
+    async def anticipate(self, clause: str, first: str | None) -> None:
+        """Look up a clause that only waits for the next token to confirm its end.
+
+        A hit is then in memory, where it is checked afresh, and a miss needs no second read.
+        After a miss, the same goes for the opening of `first`.
+        """
+        self._missed = {}
+        if (await self.find(clause, report=False)).entry is None and first is not None:
+            await self.find_opening(first, report=False)
+
+    def entry(self, key: Key, clip: Clip) -> Entry[Clip]:
+        return self.core.vault.entry(key, clip, self.core.settings.speech_ttl)
+
+    async def would_share(self, phrase: Phrase) -> bool:
+        if phrase.shared is None or phrase.fence is None:
+            return False
+        return await self.audience.would_share(self.context, phrase.shared)
+
+    def count(self, phrase: Phrase, entry: Entry[Clip] | None) -> None:
+        """The caller was told this text. If that makes enough subjects, share `entry`."""
+        if phrase.shared is not None and phrase.fence is not None:
+            self.core.background.start(self._share(phrase.shared, entry, phrase.fence))
+
+    async def _first(self, keys: list[Key], report: bool) -> tuple[Key, Found[Clip]]:
+        if self.gate is not None:
+            await self.gate.admit()
+        reader = self.context if report else None
+        for key in keys:
+            if found := self.core.peek(reader, key):
+                return key, found
+        return await self._fetch(reader, keys)
+
+    async def _fetch(self, reader: Context | None, keys: list[Key]) -> tuple[Key, Found[Clip]]:
+        core, missed = self.core, self._missed
+        if missed and (earlier := missed.pop(keys[0], None)):
+            where, found, when = earlier
+            purged = found.fence is not None and found.fence.void
+            if core.clock() - when < _MISS_STANDS and not purged:
+                core._report(reader, where, found, 0.0)
+                return where, found
+        where, found = await core.fetch(reader, keys, CLIP, self.gate)
+        if missed is not None and reader is None and found.entry is None:
+            missed[keys[0]] = where, found, core.clock()
+        return where, found
+
+    async def _share(self, shared: Key, entry: Entry[Clip] | None, fence: Fence) -> None:
+        if await self.audience.count(self.context, shared, fence) and entry is not None:
+            await self.core.vault.put(shared, CLIP, entry, fence)
+
+    @property
+    def _counts(self) -> bool:
+        return self.audience.enabled and not self.context.anonymous
+
+    def _name(self, sharing: Sharing) -> Hashable:
+        """All of a key but its text. Settings go in as text, where 1, 1.0 and True differ."""
+        context = self.context
+        return (
+            context.tenant,
+            None if sharing is Sharing.TENANT else context.subject,
+            context.policy_revision,
+            context.locale,
+            context.voice,
+            context.voice_settings and repr(context.voice_settings),
+            self.revision,
+            self.format.rate,
+            self.format.encoding,
+        )
+
+    def _key(self, text: str, sharing: Sharing, kind: str = "speech") -> Key:
+        return self.core.keys.speech(
+            self.context,
+            sharing,
+            revision=self.revision,
+            text=fold(text, self.context.locale),
+            format=self.format,
+            kind=kind,
+        )

@@ -1,0 +1,1 @@
+"""Text for speech: normalisation, markup and segmenting. No I/O."""

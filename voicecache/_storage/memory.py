@@ -1,0 +1,67 @@
+"""A store that lasts as long as its process."""
+
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from voicecache._storage.lru import SegmentedLru
+from voicecache._storage.selection import Selection
+from voicecache.ports import Key, Selector, Usage
+
+SWEEP_SECONDS = 60.0
+
+
+class MemoryStore:
+    def __init__(self, max_bytes: int = 512 * 2**20, clock: Callable[[], float] = time.time):
+        self._entries: SegmentedLru[Key, tuple[bytes, float]] = SegmentedLru(max_bytes)
+        self._clock = clock
+        self._first_fence = secrets.token_bytes(16)
+        self._fences: dict[str, bytes] = {}
+        self._swept = clock()
+
+    async def get(self, keys: Sequence[Key]) -> tuple[Sequence[bytes | None], bytes]:
+        now = self._clock()
+        held = (self._entries.get(key) for key in keys)
+        return [it[0] if it and it[1] > now else None for it in held], self._fence(keys[0])
+
+    async def touch(self, key: Key) -> bytes:
+        self._entries.get(key)
+        return self._fence(key)
+
+    async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
+        if fence is not None and fence != self._fence(key):
+            return False
+        now = self._clock()
+        if now - self._swept > SWEEP_SECONDS:
+            self._sweep()
+        return self._entries.put(key, (value, now + ttl), len(value))
+
+    async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
+        self._sweep()
+        selection = Selection(selectors)
+        doomed = [key for key, _ in self._entries.items() if key in selection]
+        if not dry_run:
+            self._fences[selection.tenant] = secrets.token_bytes(16)
+            for key in doomed:
+                self._entries.discard(key)
+        return len(doomed)
+
+    async def usage(self) -> Mapping[str, Usage]:
+        self._sweep()
+        usage: dict[str, Usage] = {}
+        for key, (value, _) in self._entries.items():
+            entries, size = usage.get(key.kind, (0, 0))
+            usage[key.kind] = Usage(entries + 1, size + len(value))
+        return usage
+
+    async def aclose(self) -> None:
+        """There is nothing to release."""
+
+    def _fence(self, key: Key) -> bytes:
+        return self._fences.get(key.tenant, self._first_fence)
+
+    def _sweep(self) -> None:
+        self._swept = self._clock()
+        for key, (_, expires) in self._entries.items():
+            if expires <= self._swept:
+                self._entries.discard(key)

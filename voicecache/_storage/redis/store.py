@@ -1,0 +1,275 @@
+"""Entries in Redis, as `vc1:{TENANT.SHARD}:KIND:OWNER:TOPIC:DIGEST`, beside their shard's fence.
+
+A purge cannot be atomic here, as it has to scan. Replacing the fence only before the scan would
+let another process read a doomed entry under the new fence, and then keep it in memory or copy it
+to a key that the scan has passed. So for the length of the scan the fence names what is doomed:
+readers hide those entries, nothing can be stored, and the fence is replaced again at the end.
+That state is leased. If the purging process dies it lapses, and the purge must be run again.
+"""
+
+import asyncio
+import contextlib
+import math
+import secrets
+import zlib
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any
+
+from redis.exceptions import (
+    AuthenticationError,
+    NoPermissionError,
+    RedisClusterException,
+    RedisError,
+    ResponseError,
+)
+
+from voicecache._model.errors import StoreError
+from voicecache._model.events import logger
+from voicecache._storage.redis import scripts
+from voicecache._storage.redis.line import LANES, Command, Line, packed_words
+from voicecache._storage.redis.servers import Cluster, Server
+from voicecache._storage.selection import Selection
+from voicecache.ports import Key, Selector, Usage
+
+PREFIX = "vc1"
+#: Losing a fence only costs the fills in flight, so an idle tenant's may expire.
+FENCE_SECONDS = 30 * 86400
+PURGE_LEASE = 15.0
+PURGE_ATTEMPTS = 3
+#: The longest wait for any one step of opening, purging or counting.
+STEP_TIMEOUT = 5.0
+SCAN_COUNT = 1000
+#: A scan that the server filters costs about a tenth of one whose keys all come here.
+MAX_SCANS = 8
+_PURGING = b"!"
+_FAILURES = (RedisError, RedisClusterException, OSError)
+
+
+class RedisStore:
+    def __init__(self, servers: Server | Cluster) -> None:
+        self._servers = servers
+
+    async def connect(self) -> None:
+        """Open connections ahead of the first call. A mistake raises; an outage does not."""
+        probe = Key("-", "probe", "-", "-", "-")
+        try:
+            async with asyncio.timeout(STEP_TIMEOUT):
+                await self._check_kind(await self._servers.primaries())
+                tags = {self._servers.node(tag): tag for tag in self._tags(probe.tenant)}
+                reads = [(tag, ("EXISTS", _fence_name(tag))) for tag in [*tags.values()] * LANES]
+                await _all([self._servers.call(*read) for read in reads])
+        except _FAILURES as error:
+            cause = error.__cause__ if isinstance(error, RedisClusterException) else error
+            if isinstance(cause, AuthenticationError):
+                raise StoreError("Redis refused the user name or the password") from None
+            if "Cluster mode is not enabled" in str(error):
+                raise StoreError("this Redis is not a cluster: use a redis:// URL") from None
+            if isinstance(error, ResponseError) and "DB index" in str(error):
+                raise StoreError("Redis has no database of the number in the URL") from None
+            logger.warning("starting without the store: %s", _problem(error))
+
+    def node(self, key: Key) -> str:
+        """Names the server that holds a key, because the nodes of a cluster fail one by one."""
+        return self._servers.node(self._tag(key)) if self._servers.shards > 1 else ""
+
+    async def get(self, keys: Sequence[Key]) -> tuple[Sequence[bytes | None], bytes]:
+        tag = self._tag(keys[0])
+        names = [_fence_name(tag), *[_name(tag, key) for key in keys]]
+        try:
+            fence, *values = await self._servers.call(tag, packed_words(["MGET", *names]))
+            if fence is None:
+                fence, *values = await self._servers.call(tag, _read(names, "read"))
+        except _FAILURES as error:
+            raise StoreError(_problem(error)) from None
+        if fence.startswith(_PURGING):
+            doomed = _doomed(keys[0].tenant, fence)
+            values = [None if key in doomed else it for key, it in zip(keys, values, strict=True)]
+        return values, fence
+
+    async def touch(self, key: Key) -> bytes:
+        tag = self._tag(key)
+        with _store_errors():
+            [fence] = await self._servers.call(
+                tag, _read([_fence_name(tag), _name(tag, key)], "use")
+            )
+        return bytes(fence)
+
+    async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
+        tag, life = self._tag(key), max(1, math.ceil(ttl * 1000))
+        command: Command
+        if fence is None:
+            command = ("EVAL", scripts.MARK, 1, _name(tag, key), value, life)
+        elif fence.startswith(_PURGING):
+            return False
+        else:
+            command = (
+                "EVAL",
+                scripts.PUT,
+                2,
+                _fence_name(tag),
+                _name(tag, key),
+                fence,
+                value,
+                life,
+            )
+        with _store_errors():
+            return bool(await self._servers.call(tag, command, write=True))
+
+    async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
+        doomed = Selection(selectors)
+        with _store_errors():
+            if dry_run:
+                return len({key async for keys in self._matches(doomed) for key in keys})
+            count = 0
+            for _ in range(PURGE_ATTEMPTS):
+                deleted, complete = await self._purge_once(doomed)
+                count += deleted
+                if complete:
+                    return count
+        raise StoreError("Redis kept losing the purge's fence; run the purge again")
+
+    async def usage(self) -> Mapping[str, Usage]:
+        usage: dict[str, Usage] = {}
+        with _store_errors():
+            async for keys in self._scan("*"):
+                for key, size in zip(keys, await self._for_each("STRLEN", keys), strict=True):
+                    if size:
+                        entries, total = usage.get(key.kind, (0, 0))
+                        usage[key.kind] = Usage(entries + 1, total + size)
+        return usage
+
+    async def sample(self, count: int) -> list[Key]:
+        found: list[Key] = []
+        with _store_errors():
+            async for keys in self._scan("*"):
+                found += keys
+                if len(found) >= count:
+                    break
+        return found[:count]
+
+    async def aclose(self) -> None:
+        await self._servers.aclose()
+
+    async def _check_kind(self, primaries: Sequence[Line]) -> None:
+        with contextlib.suppress(NoPermissionError):
+            info = bytes(await primaries[0].call(("INFO", "cluster")))
+            if b"cluster_enabled:1" in info and isinstance(self._servers, Server):
+                raise StoreError("this Redis is a cluster: use a redis+cluster:// URL")
+
+    async def _purge_once(self, doomed: Selection) -> tuple[int, bool]:
+        """The number deleted, and whether the doomed entries were hidden throughout."""
+        patterns = (":".join(part or "*" for part in selector[1:]) for selector in doomed.selectors)
+        line = " ".join([secrets.token_hex(16), *patterns])
+        loop, count, held = asyncio.get_running_loop(), 0, True
+        try:
+            await self._mark(doomed.tenant, "begin", line)
+            renewed = loop.time()
+            # A slot that moves from a node not yet scanned to one already scanned is missed once.
+            for _ in range(2 if isinstance(self._servers, Cluster) else 1):
+                async for keys in self._matches(doomed):
+                    count += sum(await self._for_each("UNLINK", keys))
+                    if loop.time() - renewed > PURGE_LEASE / 3:
+                        held &= await self._mark(doomed.tenant, "renew", line)
+                        renewed = loop.time()
+        except BaseException:
+            with contextlib.suppress(*_FAILURES):
+                await self._mark(doomed.tenant, "end", line)
+            raise
+        return count, await self._mark(doomed.tenant, "end", line) and held
+
+    async def _mark(self, tenant: str, step: str, line: str) -> bool:
+        def command(tag: str) -> Command:
+            keys = _fence_name(tag), f"{PREFIX}:{{{tag}}}:purges"
+            lease = round(PURGE_LEASE * 1000)
+            return "EVAL", scripts.PURGE, 2, *keys, step, line, secrets.token_hex(16), lease
+
+        tags = self._tags(tenant)
+        return all(await _all([self._servers.call(it, command(it), write=True) for it in tags]))
+
+    async def _for_each(self, command: str, keys: Sequence[Key]) -> list[int]:
+        tags = [self._tag(key) for key in keys]
+        return await _all(
+            [
+                self._servers.call(tag, (command, _name(tag, key)), write=True)
+                for tag, key in zip(tags, keys, strict=True)
+            ]
+        )
+
+    async def _matches(self, doomed: Selection) -> AsyncIterator[list[Key]]:
+        few = len(doomed.selectors) <= MAX_SCANS
+        for parts in [each[1:] for each in doomed.selectors] if few else [doomed.common]:
+            async for keys in self._scan(doomed.tenant, parts):
+                yield [key for key in keys if key in doomed]
+
+    async def _scan(
+        self, tenant: str, parts: Sequence[str | None] = (None, None, None)
+    ) -> AsyncIterator[list[Key]]:
+        pattern = ":".join([PREFIX, f"{{{tenant}.*}}", *(part or "*" for part in parts), "*"])
+        [primaries] = await _all([self._servers.primaries()])
+        for line in primaries:
+            cursor = None
+            while cursor != b"0":
+                scan = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", SCAN_COUNT)
+                [(cursor, names)] = await _all([line.call(scan)])
+                yield [key for name in names if (key := _key(name))]
+
+    def _tag(self, key: Key) -> str:
+        # By topic, since keys that are read together must share a slot and a fence.
+        shards = self._servers.shards
+        return f"{key.tenant}.{zlib.crc32(key.topic.encode()) % shards if shards > 1 else 0}"
+
+    def _tags(self, tenant: str) -> list[str]:
+        return [f"{tenant}.{shard}" for shard in range(self._servers.shards)]
+
+
+def _name(tag: str, key: Key) -> str:
+    return f"{PREFIX}:{{{tag}}}:{key.kind}:{key.owner}:{key.topic}:{key.digest}"
+
+
+def _key(name: bytes) -> Key | None:
+    _, tag, *parts = name.decode(errors="replace").split(":")
+    return Key(tag[1:].rpartition(".")[0], *parts) if len(parts) == 4 else None
+
+
+def _fence_name(tag: str) -> str:
+    return f"{PREFIX}:{{{tag}}}:fence"
+
+
+def _read(names: Sequence[str], mode: str) -> Command:
+    token = secrets.token_hex(16)
+    return "EVAL", scripts.READ, len(names), *names, token, FENCE_SECONDS * 1000, mode
+
+
+def _doomed(tenant: str, fence: bytes) -> Selection:
+    patterns = [it for line in fence.decode().split("\n")[1:] for it in line.split(" ")[1:]]
+    return Selection(
+        [
+            Selector(tenant, *(None if part == "*" else part for part in pattern.split(":")))
+            for pattern in patterns
+        ]
+    )
+
+
+async def _all(calls: Sequence[Any]) -> list[Any]:
+    """Every result, or the first failure once nothing is left running."""
+    async with asyncio.timeout(STEP_TIMEOUT):
+        results = await asyncio.gather(*calls, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results
+
+
+@contextlib.contextmanager
+def _store_errors() -> Iterator[None]:
+    try:
+        yield
+    except _FAILURES as error:
+        raise StoreError(_problem(error)) from None
+
+
+def _problem(error: BaseException) -> str:
+    if isinstance(error, TimeoutError):
+        return "Redis did not answer in time"
+    # A server's error can quote the arguments of a command.
+    return f"Redis: {str(error).partition(', with args')[0][:200] or type(error).__name__}"

@@ -1,0 +1,1 @@
+"""The tool cache: reads, writes and invalidation."""

@@ -1,0 +1,291 @@
+"""The tool cache. An entry is one successful result of a read-only tool, as JSON."""
+
+import asyncio
+import dataclasses
+import json
+import math
+import uuid
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Generator,
+    Iterator,
+    Mapping,
+)
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from voicecache._fills.core import Core, checked_sharing
+from voicecache._fills.fills import Admission, Job
+from voicecache._model.context import Context, checked_context, checked_name, checked_names
+from voicecache._model.errors import InputError, ProviderError, StoreError, WriteRejected
+from voicecache._model.keys import encode
+from voicecache._model.outcomes import Lookup, Sharing, Source, WriteOutcome
+from voicecache._storage.vault import Codec, Entry, Found
+from voicecache._tools.epochs import Epochs
+from voicecache.ports import Done, Key
+
+MAX_RESULT = 2**20
+#: A result is reused only while this long is left to write and speak a reply, or half its `ttl`.
+REPLY_SECONDS = 30.0
+RESULT: Codec[bytes] = Codec(bytes, bytes)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReadResult:
+    """`value` is the caller's own copy. It must not be spoken of from `expires`, a Unix time."""
+
+    value: Any = field(repr=False)
+    source: Source
+    #: What the store said, or None if it was bypassed.
+    lookup: Lookup | None
+    expires: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WriteResult:
+    """`value` is what an applied write returned, or the message of a rejection."""
+
+    name: str
+    outcome: WriteOutcome
+    idempotency_key: str
+    value: Any = field(default=None, repr=False)
+    #: What the tool raised, or the `Refused` that kept it from starting.
+    error: BaseException | None = field(default=None, repr=False)
+
+
+class Write:
+    """A write that the cache is seeing through. Await it; cancelling that wait does not stop it."""
+
+    def __init__(self, task: asyncio.Task[WriteResult]) -> None:
+        self._task = task
+
+    @property
+    def result(self) -> WriteResult | None:
+        """None until it has ended."""
+        return self._task.result() if self._task.done() and not self._task.cancelled() else None
+
+    def __await__(self) -> Generator[Any, None, WriteResult]:
+        return asyncio.shield(self._task).__await__()
+
+
+class ToolCache:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._epochs = Epochs(core)
+
+    async def read(
+        self,
+        context: Context,
+        run: Callable[[], Awaitable[object]],
+        *,
+        name: str,
+        revision: str,
+        arguments: object,
+        ttl: float,
+        sharing: Sharing = Sharing.SUBJECT,
+        gate: Admission | None = None,
+        timeout: float | None = None,
+        per_call: bool = False,
+    ) -> ReadResult:
+        """A stored result, or what `run` returns. If `run` raises, so does this.
+
+        `per_call` says that `run` belongs to this call: it keeps the caller's context variables
+        and nobody joins it.
+        """
+        core, action = self._core, f"tool:{checked_name('name', name)}"
+        checked_context(context)
+        checked_name("revision", revision)
+        checked_seconds("ttl", ttl)
+        declared, sharing = checked_sharing(sharing), core.effective(sharing)
+        key: Key | None = None
+        found: Found[bytes] | None = None
+        if sharing is not Sharing.NONE:
+            keyed = _keyed_arguments(arguments)
+            if context.anonymous and declared is Sharing.SUBJECT:
+                keyed = {"anonymous": keyed}  # a login may leave the subject as it was
+            if gate is not None:
+                await gate.admit(action)
+            # Switching sharing off does not make the data private: anyone's write may change it.
+            epoch = await self._epochs.current(context, name, declared)
+            if epoch is not None:
+                key = core.keys.tool(
+                    context, sharing, name=name, revision=revision, arguments=keyed, epoch=epoch
+                )
+                _, found = await core.lookup(context, [key], RESULT, gate, action)
+                if entry := found.entry:
+                    if _expiry(entry, ttl) - core.clock() > min(ttl / 2, REPLY_SECONDS):
+                        return self._result(entry, ttl, Source.HIT, found)
+                    found = Found(Lookup.EXPIRED, None, found.fence)
+        fence = found.fence if found else None
+
+        async def produce() -> AsyncIterator[Entry[bytes] | Done]:
+            started = core.clock()  # the fact is as old as the question, not as the answer
+            yield Entry(encode(plain(await run())), started, started + ttl)
+            yield Done()
+
+        async def commit(items: list[Entry[bytes]], done: Done) -> None:
+            if key is not None:
+                entry = core.vault.entry(key, items[0].value, ttl, items[0].created)
+                await core.vault.put(key, RESULT, entry, fence)
+
+        job: Job[Entry[bytes]] = Job(
+            kind="tool",
+            tenant=context.tenant,
+            provider=name,
+            produce=produce,
+            commit=commit,
+            size=lambda entry: len(entry.value),
+            max_size=MAX_RESULT,
+            identity=key and (key, fence),
+            action=action,
+            per_call=per_call,
+            timeout=timeout,
+        )
+        reader = core.fills.open(job, gate)
+        try:
+            while await reader.next() is not None:
+                pass
+        finally:
+            reader.close()
+        if gate is not None:
+            await gate.admit(action)
+        return self._result(reader.fill.items[0], ttl, reader.source, found)
+
+    def write(
+        self,
+        context: Context,
+        run: Callable[[str], Awaitable[object]],
+        *,
+        name: str,
+        invalidates: Collection[str],
+        gate: Admission,
+        scope: Sharing = Sharing.TENANT,
+        timeout: float = 30.0,
+    ) -> Write:
+        """Call `run(idempotency_key)` at most once, straight after the gate has passed.
+
+        The reads named in `invalidates` bypass the cache meanwhile and miss afterwards, whatever
+        the outcome: in the whole tenant, or with `scope=SUBJECT` for this subject alone.
+        """
+        checked_name("name", name)
+        checked_seconds("timeout", timeout)
+        if checked_sharing(scope) is Sharing.NONE:
+            raise InputError("scope must be 'subject' or 'tenant'")
+        tools = checked_names("invalidates", invalidates)
+        epochs = self._epochs.affected(checked_context(context), tools, Sharing(scope))
+        work = self._write(name, run, epochs, gate, timeout)
+        return Write(self._core.background.start(work, inherit=True))
+
+    async def invalidate(self, context: Context, *names: str) -> None:
+        """Make the tenant's stored results of these tools miss, after a change made elsewhere.
+
+        Raises `StoreError` if the store cannot be told.
+        """
+        tools = checked_names("names", names)
+        epochs = self._epochs.affected(checked_context(context), tools, Sharing.TENANT)
+        self._epochs.hold(epochs)
+        if not await self._epochs.replace_surely(epochs):
+            raise StoreError("the store could not be told, so other processes may use old results")
+
+    async def _write(
+        self,
+        name: str,
+        run: Callable[[str], Awaitable[object]],
+        epochs: list[Key],
+        gate: Admission,
+        timeout: float,
+    ) -> WriteResult:
+        loop, action = asyncio.get_running_loop(), f"tool:{name}"
+        started, key = loop.time(), uuid.uuid4().hex
+        outcome, value, held = WriteOutcome.NOT_STARTED, None, False
+        problem: BaseException | None = None
+        try:
+            await gate.admit(action)
+            self._epochs.hold(epochs)
+            held = True
+            await self._epochs.announce(epochs, 2 * timeout)
+            await gate.admit(action)
+            outcome = WriteOutcome.INDETERMINATE
+            async with asyncio.timeout(timeout):
+                returned = await run(key)
+            outcome = WriteOutcome.APPLIED
+            value = plain(returned)
+        except WriteRejected as rejection:
+            outcome, value, problem = WriteOutcome.REJECTED, str(rejection), rejection
+        except (Exception, asyncio.CancelledError) as error:
+            # Cancelled too: the caller is owed an outcome, and the reads their invalidation.
+            problem = error
+        if held:
+            await self._epochs.replace(epochs)
+        self._core.events.emit("write", kind="tool", outcome=outcome, seconds=loop.time() - started)
+        return WriteResult(
+            name=name, outcome=outcome, idempotency_key=key, value=value, error=problem
+        )
+
+    def _result(
+        self, entry: Entry[bytes], ttl: float, source: Source, found: Found[bytes] | None
+    ) -> ReadResult:
+        self._core.events.emit("use", kind="tool", outcome=source, amount=1)
+        return ReadResult(
+            value=json.loads(entry.value),
+            source=source,
+            lookup=found.outcome if found else None,
+            expires=_expiry(entry, ttl),
+        )
+
+
+def _expiry(entry: Entry[bytes], ttl: float) -> float:
+    return min(entry.expires, entry.created + ttl)
+
+
+def checked_seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise InputError(f"{name} must be a positive number of seconds")
+    return value
+
+
+def plain(value: object) -> Any:
+    """A tool's result as JSON data."""
+    try:
+        return to_jsonable_python(value, inf_nan_mode="null")
+    except ValueError:
+        raise ProviderError(f"a tool returned {type(value).__name__}, which is not JSON") from None
+
+
+def _keyed_arguments(arguments: object) -> object:
+    """Names may come in any order. Inside a value, such as a sort order, order may matter."""
+    if isinstance(arguments, Mapping):
+        arguments = dict(sorted(arguments.items(), key=lambda pair: str(pair[0])))
+    return keyable(arguments, keep_order=True)
+
+
+def keyable(value: object, *, keep_order: bool = False) -> object:
+    """All that the tool sees. `model_dump` would mask secrets and drop excluded fields."""
+    inner = partial(keyable, keep_order=keep_order)
+    if isinstance(value, BaseModel):
+        return {"type": type(value).__name__, "fields": inner(dict(value))}
+    if dataclasses.is_dataclass(value):
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        return {"type": type(value).__name__, "fields": inner(fields)}
+    if isinstance(value, Iterator):
+        raise InputError("tool arguments hold an iterator, which keying would use up: use a list")
+    if reveal := getattr(value, "get_secret_value", None):
+        value = reveal()
+    if isinstance(value, Mapping):
+        pairs = [(inner(name), inner(item)) for name, item in value.items()]
+        return {"map": pairs if keep_order else sorted(pairs, key=lambda pair: encode(pair[0]))}
+    if isinstance(value, set | frozenset):
+        return {"set": sorted(map(inner, value), key=encode)}
+    if isinstance(value, list | tuple):
+        return [inner(item) for item in value]
+    try:
+        return to_jsonable_python(value, bytes_mode="base64")
+    except ValueError:
+        raise InputError(f"tool arguments hold {type(value).__name__}, which is not JSON") from None
