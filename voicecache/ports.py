@@ -38,10 +38,12 @@ class Done:
     """A provider's last item. A stream that ends without it has failed.
 
     `truncated` marks a reply cut by a token limit or a filter: it is spoken but not stored.
+    `storable=False` marks one that is whole, and is acted on, but is unfit to serve again.
     `tokens` is what the step cost, if known, and is counted as saved on each reuse.
     """
 
     truncated: bool = False
+    storable: bool = True
     tokens: int = 0
 
 
@@ -124,11 +126,15 @@ class Synthesizer(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolCall:
-    """A model's proposal to call a tool, with its arguments as JSON text. It permits nothing."""
+    """A model's proposal to call a tool, with its arguments as JSON text. It permits nothing.
+
+    `extra_content` is JSON text that the model wants back with the call, such as a signature.
+    """
 
     name: str
     arguments: str = field(repr=False)
     id: str = ""
+    extra_content: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -212,3 +212,32 @@ async def test_a_mistake_is_refused_before_the_model_is_called(mistake):
         with pytest.raises(InputError):
             await take(cache, model, **mistake)
     assert model.calls == 0
+
+
+@pytest.mark.parametrize("arguments", ['{"of":', "[]", '{"of":NaN}', "[" * 5000], ids=len)
+@virtual
+async def test_a_proposal_whose_arguments_are_no_json_object_is_not_stored(arguments):
+    model = Model(ToolCall(name="balance", arguments=arguments), Done())
+    async with open_cache() as cache:
+        await take(cache, model)
+        await take(cache, model)
+    assert model.calls == 2
+
+
+@virtual
+async def test_a_whole_step_that_is_not_storable_is_acted_on_and_asked_for_again():
+    model = Model(READ, Done(storable=False))
+    async with open_cache() as cache:
+        step, items = await take(cache, model)
+        await take(cache, model)
+    assert (items, step.truncated, model.calls) == ([READ], False, 2)
+
+
+@virtual
+async def test_a_replayed_proposal_keeps_its_signature_and_has_an_id_that_mistral_takes():
+    model = Model(ToolCall(name="balance", arguments="", extra_content='{"a":1}'), Done())
+    async with open_cache() as cache:
+        await take(cache, model)
+        step, (call,) = await take(cache, model)
+    assert (step.source, call.extra_content) == (Source.HIT, '{"a":1}')
+    assert len(call.id) == 9 and call.id.isalnum()

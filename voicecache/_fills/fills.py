@@ -151,7 +151,7 @@ class Fill(Generic[T]):
             if isinstance(error, Refused) and error.outcome is Outcome.OVERLOADED:
                 self._events.emit("refusal", outcome=error.outcome, reason=error.reason)
             self.fail(error)
-        if self.done is not None and not self.done.truncated:
+        if self.done is not None and self.done.storable and not self.done.truncated:
             await self.job.commit(self.items, self.done)
 
     async def _acquire(self, capacity: Capacity) -> None:

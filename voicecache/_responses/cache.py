@@ -3,11 +3,15 @@
 import asyncio
 import json
 import math
+import secrets
+import string
 import uuid
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
+
+from pydantic_core import from_json
 
 from voicecache._fills.core import Core
 from voicecache._fills.fills import Admission, Job, Reader
@@ -56,17 +60,23 @@ class Reply:
     mark: str = ""
 
     def only_proposes(self, reads: Collection[str]) -> bool:
-        return all(call.name in reads for call in self.calls)
+        return all(call.name in reads and _is_object(call.arguments) for call in self.calls)
 
     def to_bytes(self) -> bytes:
         calls = [(call.name, call.arguments) for call in self.calls]
         fields = {"text": self.text, "calls": calls, "tokens": self.tokens}
+        if any(extras := [call.extra_content for call in self.calls]):
+            fields["extras"] = extras
         return encode(fields | {"question": self.question, "mark": self.mark})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Reply":
         fields = json.loads(data)
-        calls = tuple(ToolCall(name=name, arguments=given) for name, given in fields["calls"])
+        extras = fields.get("extras") or [""] * len(fields["calls"])
+        calls = tuple(
+            ToolCall(name=name, arguments=given, extra_content=extra)
+            for (name, given), extra in zip(fields["calls"], extras, strict=True)
+        )
         return cls(fields["text"], calls, fields["tokens"], fields["question"], fields["mark"])
 
 
@@ -270,12 +280,21 @@ def _reply(items: list[str | ToolCall], done: Done, asked: Asked | None) -> Repl
 
 
 def _renamed(call: ToolCall) -> ToolCall:
-    return replace(call, id=f"call_{uuid.uuid4().hex[:24]}")
+    """With a new id of nine letters or digits. Mistral takes no other, and the rest take these."""
+    alphabet = string.ascii_letters + string.digits
+    return replace(call, id="".join(secrets.choice(alphabet) for _ in range(9)))
+
+
+def _is_object(arguments: str) -> bool:
+    try:
+        return isinstance(from_json(arguments.strip() or "{}", allow_inf_nan=False), dict)
+    except ValueError:
+        return False
 
 
 def _size(item: object) -> int:
     if isinstance(item, str):
         return len(item) or 1
     if isinstance(item, ToolCall):
-        return len(item.name) + len(item.arguments) + 1
+        return len(item.name) + len(item.arguments) + len(item.extra_content) + 1
     raise ProviderError(f"a responder yields str, ToolCall and Done, not {type(item).__name__}")
