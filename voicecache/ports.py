@@ -5,7 +5,7 @@ Each port is a protocol, so there is nothing to inherit. `voicecache.testing` ha
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from voicecache._model.context import Context, Scalar
 from voicecache._model.errors import InputError
@@ -21,6 +21,7 @@ __all__ = [
     "ModelRequest",
     "Receipts",
     "Responder",
+    "Scannable",
     "Selector",
     "Sink",
     "SpeechRequest",
@@ -281,3 +282,20 @@ class Store(Protocol):
         """What is held, by kind."""
 
     async def aclose(self) -> None: ...
+
+
+@runtime_checkable
+class Scannable(Protocol):
+    """What a `Store` may add, so that a purge by subject or by text deletes no more than it must.
+
+    Without it, such a purge deletes every entry of the tenant that it might concern.
+    """
+
+    def scan(self, selector: Selector) -> AsyncIterator[Sequence[tuple[Key, bytes]]]:
+        """The entries that match, in small batches.
+
+        One that is there throughout comes at least once, even if others are deleted meanwhile.
+        """
+
+    async def delete(self, keys: Sequence[Key]) -> None:
+        """Delete these entries. A purge follows, to replace the fence."""

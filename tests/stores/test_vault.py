@@ -94,7 +94,7 @@ DAMAGE = {
     "in clear": (lambda own, other, foreign: b'{"text":"Forged.","calls":[]}', "corrupt"),
     "another tenant's": (lambda own, other, foreign: other, "corrupt"),
     "forged under another secret": (lambda own, other, foreign: foreign, "corrupt"),
-    "of a later release": (lambda own, other, foreign: b"VC\x02" + own[3:], "incompatible"),
+    "of a later release": (lambda own, other, foreign: b"VC\x03" + own[3:], "incompatible"),
 }
 
 

@@ -2,13 +2,14 @@
 
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
 from voicecache._storage.lru import SegmentedLru
 from voicecache._storage.selection import Selection
 from voicecache.ports import Key, Selector, Usage
 
 SWEEP_SECONDS = 60.0
+SCAN_BATCH = 64
 
 
 class MemoryStore:
@@ -45,6 +46,16 @@ class MemoryStore:
             for key in doomed:
                 self._entries.discard(key)
         return len(doomed)
+
+    async def scan(self, selector: Selector) -> AsyncIterator[Sequence[tuple[Key, bytes]]]:
+        self._sweep()
+        found = [(key, held[0]) for key, held in self._entries.items() if selector.matches(key)]
+        for at in range(0, len(found), SCAN_BATCH):
+            yield found[at : at + SCAN_BATCH]
+
+    async def delete(self, keys: Sequence[Key]) -> None:
+        for key in keys:
+            self._entries.discard(key)
 
     async def usage(self) -> Mapping[str, Usage]:
         self._sweep()

@@ -11,7 +11,7 @@ import secrets
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self, TypeVar
@@ -27,6 +27,7 @@ APPLICATION_ID = int.from_bytes(b"VOXC")
 FORMAT = 1
 LOCK_SECONDS = 10.0
 MAX_UNRECORDED_USES = 256
+SCAN_BATCH = 64
 
 # Values have a table of their own, so that recording a use does not rewrite the audio.
 _SCHEMA = (
@@ -97,6 +98,15 @@ class SqliteStore:
 
     async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
         return await self._run(self._writes, self._purge, selectors, dry_run, self._clock())
+
+    async def scan(self, selector: Selector) -> AsyncIterator[Sequence[tuple[Key, bytes]]]:
+        after = Key(selector.tenant, selector.kind or "", "", "", "")
+        while batch := await self._run(self._reads, self._scan, selector, after):
+            yield batch
+            after = batch[-1][0]
+
+    async def delete(self, keys: Sequence[Key]) -> None:
+        await self._run(self._writes, self._delete, keys)
 
     async def usage(self) -> Mapping[str, Usage]:
         query = "SELECT kind, count(*), sum(size - ?) FROM entry WHERE expires > ? GROUP BY kind"
@@ -226,6 +236,21 @@ class SqliteStore:
         # The log still holds the deleted pages.
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         return count
+
+    def _scan(self, selector: Selector, after: Key) -> list[tuple[Key, bytes]]:
+        """The next batch in the index's order, with what has expired but is still on the disk."""
+        columns = ", ".join(Key._fields)
+        # With the plus signs, SQLite seeks to `after` and does not start from the first match.
+        query = f"""SELECT {columns}, sealed FROM entry JOIN value USING (id)
+            WHERE tenant = ? AND (kind, owner, topic, digest) > (?, ?, ?, ?)
+            AND +kind = ifnull(?, kind) AND +owner = ifnull(?, owner) AND +topic = ifnull(?, topic)
+            ORDER BY {columns} LIMIT {SCAN_BATCH}"""
+        rows = self._reader.execute(query, (*after, *selector[1:]))
+        return [(Key(*key), sealed) for *key, sealed in rows]
+
+    def _delete(self, keys: Sequence[Key]) -> None:
+        with _transaction(self._writer, "IMMEDIATE") as db:
+            db.executemany(f"DELETE FROM entry WHERE {_IS_KEY}", keys)
 
     def _close(self) -> None:
         self._reads.shutdown()

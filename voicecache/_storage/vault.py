@@ -8,20 +8,21 @@ whether or not the store can be reached.
 import asyncio
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from voicecache._model.background import Background
 from voicecache._model.events import Events
+from voicecache._model.origin import Origin
 from voicecache._model.outcomes import Lookup
 from voicecache._model.settings import Settings
 from voicecache._storage import Opened
 from voicecache._storage.envelope import Envelope
 from voicecache._storage.guarded import GuardedStore
 from voicecache._storage.lru import SegmentedLru
-from voicecache.ports import Key, Selector
+from voicecache.ports import Key, Scannable, Selector
 
 V = TypeVar("V")
 
@@ -77,6 +78,14 @@ class Found(NamedTuple, Generic[V]):
 
 
 UNAVAILABLE: Found[Any] = Found(Lookup.UNAVAILABLE)
+
+
+class Scanned(NamedTuple):
+    """An entry as a scan finds it, however old. One that does not open has only its key."""
+
+    key: Key
+    entry: Entry[memoryview] | None = None
+    origin: Origin | None = None
 
 
 @dataclass(slots=True, repr=False)
@@ -174,12 +183,19 @@ class Vault:
         """Like `read`, but never answered by a round trip that began earlier."""
         return await self.read(keys, codecs, alone=True)
 
-    async def put(self, key: Key, codec: Codec[V], entry: Entry[V], fence: Fence | None) -> bool:
+    async def put(
+        self,
+        key: Key,
+        codec: Codec[V],
+        entry: Entry[V],
+        fence: Fence | None,
+        origin: Origin | None = None,
+    ) -> bool:
         """Store unless a purge came since the read that gave `fence`. Never raises."""
         if fence is None or fence.void:
             return False
         body, sent = codec.encode(entry.value), self._monotonic()
-        stored = await self._put(key, body, entry, fence.token)
+        stored = await self._put(key, body, entry, fence.token, origin)
         if stored and not fence.void:
             fence.confirmed = max(fence.confirmed, sent)
             if codec.keep:
@@ -200,6 +216,33 @@ class Vault:
         finally:
             # Again, for whatever was read while the store was at it.
             self._forget(selectors[0].tenant)
+
+    @property
+    def scannable(self) -> bool:
+        """Whether `scan` and `delete` can be used. A user's own store may lack them."""
+        return isinstance(self._unguarded, Scannable)
+
+    async def scan(self, selector: Selector) -> AsyncIterator[list[Scanned]]:
+        """The entries that match, in batches. Raises `StoreError` if the store fails."""
+        async for batch in cast(Scannable, self._unguarded).scan(selector):
+            yield [self._scanned(key, sealed) for key, sealed in batch]
+            await asyncio.sleep(0)  # a store in memory never waits
+
+    async def delete(self, keys: Sequence[Key]) -> None:
+        """A `purge` must follow: until then, copies in memory are still served."""
+        await cast(Scannable, self._unguarded).delete(keys)
+
+    async def unpurged(self, key: Key, fence: Fence) -> bool:
+        """Whether the store says now that `fence` is still the fence of `key`. Never raises."""
+        asked = not fence.void and await self.store.ask(key, partial(self._confirm, key, fence))
+        return bool(asked) and not fence.void
+
+    def _scanned(self, key: Key, sealed: bytes) -> Scanned:
+        opened = self._envelope.open(key, sealed)
+        if isinstance(opened, Lookup):
+            return Scanned(key)
+        origin = None if opened.origin is None else Origin.from_bytes(bytes(opened.origin))
+        return Scanned(key, Entry(opened.body, opened.created, opened.expires), origin)
 
     def _forget(self, tenant: str) -> None:
         self.purges += 1
@@ -250,7 +293,7 @@ class Vault:
         opened = Lookup.MISSING if sealed is None else self._envelope.open(key, sealed)
         if isinstance(opened, Lookup):
             return Found(opened, None, fence)
-        body, created, expires = opened
+        body, created, expires, _ = opened
         try:
             value = codec.decode_view(body) if codec.decode_view else codec.decode(bytes(body))
         except Exception:
@@ -264,11 +307,19 @@ class Vault:
             self._ready.put(key, _Copy(found, fence, until, fence.confirmed), len(body))
         return found
 
-    async def _put(self, key: Key, body: bytes, entry: Entry[Any], token: bytes | None) -> bool:
+    async def _put(
+        self,
+        key: Key,
+        body: bytes,
+        entry: Entry[Any],
+        token: bytes | None,
+        origin: Origin | None = None,
+    ) -> bool:
         ttl = entry.expires - self.clock()
         if ttl <= 0:
             return False
-        sealed = self._envelope.seal(key, body, entry.created, entry.expires)
+        note = None if origin is None else origin.to_bytes()
+        sealed = self._envelope.seal(key, body, entry.created, entry.expires, note)
         stored = await self.store.put(key, sealed, ttl, token)
         outcome = "unavailable" if stored is None else "stored" if stored else "refused"
         self._events.emit(

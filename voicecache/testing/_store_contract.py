@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 
-from voicecache.ports import Key, Selector, Store
+from voicecache.ports import Key, Scannable, Selector, Store
 from voicecache.testing._contracts import require
 
 _TTL = 600.0
@@ -15,7 +15,7 @@ async def check_store(store: Store) -> None:
     It takes about a second, and needs room for 1 MB. It writes under tenants of its own and purges
     them, so the store may be in use. The store is left open.
     """
-    for check in (_values, _expiry, _fences, _selectors, _racing_purge, _usage):
+    for check in (_values, _expiry, _fences, _selectors, _racing_purge, _scan, _usage):
         tenant, other = _label(), _label()
         try:
             await check(store, tenant, other)
@@ -141,6 +141,26 @@ async def _racing_purge(store: Store, tenant: str, other: str) -> None:
             all([await _value(store, key) is None for key in keys]),
             "put compares the fence and stores atomically, so nothing slips past a purge",
         )
+
+
+async def _scan(store: Store, tenant: str, other: str) -> None:
+    if not isinstance(store, Scannable):
+        return
+    shared = {_key(tenant, kind, topic=_label()) for kind in ("speech", "tool") for _ in range(40)}
+    private, foreign = _key(tenant, owner=_label()), _key(other)
+    await asyncio.gather(
+        *(_fill(store, it, it.digest.encode()) for it in (*shared, private, foreign))
+    )
+    seen: dict[Key, bytes] = {}
+    async for batch in store.scan(Selector(tenant, owner="-")):
+        seen.update(batch)
+        await store.delete([key for key, _ in batch])
+    require(
+        seen == {key: key.digest.encode() for key in shared},
+        "scan gives each entry that matches with its bytes, even while entries are deleted",
+    )
+    left = {key async for batch in store.scan(Selector(tenant)) for key, _ in batch}
+    require(left == {private}, "delete deletes the given keys, and nothing else")
 
 
 async def _usage(store: Store, tenant: str, other: str) -> None:

@@ -39,6 +39,7 @@ PURGE_ATTEMPTS = 3
 #: The longest wait for any one step of opening, purging or counting.
 STEP_TIMEOUT = 5.0
 SCAN_COUNT = 1000
+SCAN_BATCH = 64
 #: A scan that the server filters costs about a tenth of one whose keys all come here.
 MAX_SCANS = 8
 _PURGING = b"!"
@@ -128,6 +129,18 @@ class RedisStore:
                     return count
         raise StoreError("Redis kept losing the purge's fence; run the purge again")
 
+    async def scan(self, selector: Selector) -> AsyncIterator[Sequence[tuple[Key, bytes]]]:
+        with _store_errors():
+            async for keys in self._scan(selector.tenant, selector[1:]):
+                for at in range(0, len(keys), SCAN_BATCH):
+                    batch = keys[at : at + SCAN_BATCH]
+                    values = await self._for_each("GET", batch)
+                    yield [it for it in zip(batch, values, strict=True) if it[1] is not None]
+
+    async def delete(self, keys: Sequence[Key]) -> None:
+        with _store_errors():
+            await self._for_each("UNLINK", keys)
+
     async def usage(self) -> Mapping[str, Usage]:
         usage: dict[str, Usage] = {}
         with _store_errors():
@@ -186,7 +199,7 @@ class RedisStore:
         tags = self._tags(tenant)
         return all(await _all([self._servers.call(it, command(it), write=True) for it in tags]))
 
-    async def _for_each(self, command: str, keys: Sequence[Key]) -> list[int]:
+    async def _for_each(self, command: str, keys: Sequence[Key]) -> list[Any]:
         tags = [self._tag(key) for key in keys]
         return await _all(
             [

@@ -1,7 +1,7 @@
 """One store behind a network, as each process sees it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from voicecache._model.keys import Keys
@@ -73,6 +73,12 @@ class Connection:
             self._begin("purge", ""),
             lambda: self._server.entries.purge(*selectors, dry_run=dry_run),
         )
+
+    def scan(self, selector: Selector) -> AsyncIterator[Sequence[tuple[Key, bytes]]]:
+        return self._server.entries.scan(selector)
+
+    async def delete(self, keys: Sequence[Key]) -> None:
+        await self._server.entries.delete(keys)
 
     async def usage(self) -> Mapping[str, Usage]:
         return await self._server.entries.usage()
