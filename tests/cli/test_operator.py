@@ -124,7 +124,7 @@ async def test_warm_reports_what_it_could_not_do(url, tmp_path, monkeypatch):
         (("phrases.txt", *WHO, "--format", "mp3"), "--format must be"),
         (("phrases.txt", *WHO, "--voice-setting", "fast"), "--voice-setting must"),
         (("phrases.txt", *WHO, "--synthesizer", "json:nothing"), "--synthesizer: .*nothing"),
-        (("phrases.txt", *WHO, "--synthesizer", "builtins:dict"), "not a synthesizer"),
+        (("phrases.txt", *WHO, "--synthesizer", "builtins:globals"), "not a synthesizer"),
         (("phrases.txt", *WHO, "--synthesizer", "json:loads"), "--synthesizer: .*argument"),
         (("phrases.txt", *WHO, "--voice-setting", "a=" + "[" * 50_000), r"needs a \[speech"),
         (("gone.txt", *WHO), r"gone\.txt: No such file"),

@@ -73,7 +73,7 @@ class Front:
 
     @property
     def busy(self):
-        return self.gateway._door.open
+        return self.gateway._admission.open
 
 
 @asynccontextmanager

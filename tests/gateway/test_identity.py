@@ -82,6 +82,32 @@ async def test_an_end_user_is_named_only_with_permission_and_is_never_counted(ve
         assert await proxy.gateway.cache.purge("acme", subject="b") == 1
 
 
+@pytest.mark.parametrize("field", ["user", "safety_identifier"])
+@pytest.mark.parametrize(("path", "body"), [(SPEECH, speech()), (CHAT, chat(stream=True))])
+async def test_end_users_under_one_key_share_nothing_private(vendors, field, path, body):
+    async with front(vendors.url, principals=[principal(may_share=True)]) as proxy:
+
+        async def status(user, **headers):
+            return (await proxy.send(path, body | {field: user}, **headers)).cache
+
+        hold = vendors.hold("there", kind="speech" if path == SPEECH else "chat")
+        filling = asyncio.create_task(status("a"))
+        await hold.reached.wait()
+        assert await asyncio.wait_for(status("b"), 20) == "fwd=miss"
+        hold.release()
+        await filling
+        # However many names one key sends, nothing becomes shared.
+        statuses = [await status(user) for user in ("c", "d", "e", None, "a")]
+        assert statuses == ["fwd=miss"] * 4 + ["hit"]
+        assert (await proxy.send(path, body)).cache == "hit"
+        declared = [await status(user, VoiceCache_Sharing="tenant") for user in "ab"]
+        assert declared == ["fwd=miss", "hit"]
+
+        await proxy.gateway.cache.flush()
+        await proxy.gateway.cache.purge("acme", subject="desk")
+        assert {await status(user) for user in "abcde"} == {"fwd=miss"}
+
+
 async def test_sharing_needs_permission_and_stays_in_the_tenant(vendors):
     principals = [
         principal("plain"),

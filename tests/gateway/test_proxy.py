@@ -35,7 +35,7 @@ async def test_speech_passes_through_unchanged_in_any_format(proxy, vendors, fie
 async def test_every_field_is_forwarded_and_keyed_but_the_operational_ones(proxy, vendors):
     for path, body in ((SPEECH, speech()), (CHAT, chat())):
         await proxy.send(path, body)
-        same = [dict(reversed(body.items())), body | {"user": "x", "prompt_cache_key": "y"}]
+        same = [dict(reversed(body.items())), body | {"store": True, "prompt_cache_key": "y"}]
         assert {(await proxy.send(path, each)).cache for each in same} == {"hit"}
     different = [
         (SPEECH, speech("hello there.")),
@@ -190,5 +190,7 @@ async def test_the_semantic_tier_answers_only_where_a_dialogue_state_is_declared
         assert (first.cache, json.loads(first.body)["usage"]["total_tokens"]) == ("fwd=miss", 30)
         similar = await ask("hi where is the station please", stream=True)
         assert similar.cache == "hit; detail=similar" and b'"Hello there."' in similar.body
+        assert (await ask("hi where is the station please", user="ann")).cache == "fwd=miss"
+        assert (await ask(hours, user="ann")).cache == "hit; detail=approved"
         assert (await ask("where is the airport")).cache == "fwd=miss"
         assert (await ask("hi where is the station please", model="other")).cache == "fwd=miss"

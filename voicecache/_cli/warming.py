@@ -1,17 +1,15 @@
 """Rendering phrases ahead of the first call, and checking that the store really holds them."""
 
 import asyncio
-import inspect
-import os
-import pkgutil
-import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._cli.administration import administered, sharing_is_on
 from voicecache._config import Config
+from voicecache._config.factories import load_function, open_result
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError, ProviderError, StoreError, VoiceCacheError
 from voicecache._model.events import Event
@@ -114,21 +112,13 @@ class Warming:
 @asynccontextmanager
 async def _synthesizer(config: Config, factory: str | None) -> AsyncIterator[Synthesizer]:
     if factory is not None:
-        sys.path.append(os.getcwd())
-        try:
-            make = pkgutil.resolve_name(factory)
-            made = make() if callable(make) else make
-        except (ImportError, AttributeError, ValueError, TypeError) as error:
-            raise InputError(f"--synthesizer: {error}") from None
+        made = load_function("--synthesizer", factory, Path.cwd(), arity=0)()
     elif config.speech is not None:
         made = config.speech.open()
     else:
         raise InputError("warming needs a [speech] table in the configuration, or --synthesizer")
     async with AsyncExitStack() as stack:
-        if inspect.isawaitable(made):
-            made = await made
-        if isinstance(made, AbstractAsyncContextManager):
-            made = await stack.enter_async_context(made)
+        made = await open_result(made, stack)
         if not all(hasattr(made, it) for it in ("revision", "word_times", "synthesize")):
             raise InputError(f"--synthesizer: it gave {type(made).__name__}, not a synthesizer")
         yield made

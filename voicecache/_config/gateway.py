@@ -65,7 +65,7 @@ class Party(Section):
         )
 
 
-class Principal(Party):
+class PrincipalSection(Party):
     key_sha256: Annotated[
         str,
         _shaped(r"[0-9a-fA-F]{64}", "64 hex digits; `voicecache key` makes a key and its digest"),
@@ -110,7 +110,7 @@ class TwilioSection(Section):
 
 class GatewayFields(Section):
     listen: str = "127.0.0.1:8400"
-    principals: tuple[Principal, ...] = ()
+    principals: tuple[PrincipalSection, ...] = ()
     conversation: ConversationSection | None = None
     twilio: TwilioSection | None = None
     max_body: Annotated[int, Field(ge=1024, le=64 * 2**20)] = 4 * 2**20
@@ -126,7 +126,7 @@ class GatewayFields(Section):
 
     @field_validator("principals")
     @classmethod
-    def _distinct(cls, principals: tuple[Principal, ...]) -> tuple[Principal, ...]:
+    def _distinct(cls, principals: tuple[PrincipalSection, ...]) -> tuple[PrincipalSection, ...]:
         _require_distinct((each.key_sha256 for each in principals), "key_sha256")
         return principals
 

@@ -11,10 +11,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import from_json
 
 from voicecache._gateway.problems import Problem
+from voicecache._model.outcomes import Sharing
 
 READ_TIMEOUT = 30.0
-#: Fields that say who asks or how to bill, and cannot change an answer.
-OPERATIONAL = frozenset({"user", "safety_identifier", "metadata", "store", "service_tier"})
+#: Fields in which a client names its end user.
+END_USER = frozenset({"user", "safety_identifier"})
+#: Fields that say how to log or bill, and cannot change an answer.
+OPERATIONAL = frozenset({"metadata", "store", "service_tier"})
 
 _encoder = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 
@@ -48,12 +51,20 @@ def to_json(value: object) -> bytes:
         raise Problem(400, "invalid_json", "a number in the body is out of range") from None
 
 
-def fingerprint(fields: Mapping[str, Any], also_operational: Collection[str] = ()) -> str:
-    """A digest of all that can change the answer. Only the order of the top level is ignored."""
+def fingerprint(
+    fields: Mapping[str, Any], sharing: Sharing, also_operational: Collection[str] = ()
+) -> str:
+    """A digest of all that can change the answer. Only the order of the top level is ignored.
+
+    An end user divides a subject's private entries, but never becomes a subject: any client can
+    write any name into a body.
+    """
+    private = sharing is not Sharing.TENANT
     keyed = [
         (name, fields[name])
         for name in sorted(fields)
         if name not in OPERATIONAL
+        and (name not in END_USER or (private and fields[name] is not None))
         and name not in also_operational
         and not name.startswith("prompt_cache_")
     ]

@@ -7,8 +7,8 @@ from typing import Any
 from aiohttp import WSCloseCode, web
 
 from voicecache._config.gateway import ConversationSection, PhoneNumber
+from voicecache._gateway.admission import AdmissionControl
 from voicecache._gateway.application import Application
-from voicecache._gateway.door import Door
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Sharing
 from voicecache.runtimes import websocket
@@ -18,8 +18,10 @@ REVOKED = 4401
 
 
 class Calls:
-    def __init__(self, door: Door, application: Application, section: ConversationSection) -> None:
-        self._door = door
+    def __init__(
+        self, admission: AdmissionControl, application: Application, section: ConversationSection
+    ) -> None:
+        self._admission = admission
         self._application = application
         self._section = section
         self._tasks: set[asyncio.Task[web.StreamResponse]] = set()
@@ -29,7 +31,7 @@ class Calls:
 
     def routes(self) -> list[web.RouteDef]:
         routes = [web.get("/v1/conversation", self._owned(self._websocket), allow_head=False)]
-        section, converse = self._door.config.twilio, self._application.on_phone
+        section, converse = self._admission.config.twilio, self._application.on_phone
         if section is None or converse is None:
             return routes
         twilio = TwilioHandler(
@@ -41,18 +43,18 @@ class Calls:
         )
 
         async def stream(request: web.Request) -> web.StreamResponse:
-            with self._door.slot():
+            with self._admission.slot():
                 return await twilio.stream(request)
 
         async def answer(request: web.Request) -> web.StreamResponse:
-            with self._door.slot():
+            with self._admission.slot():
                 return await twilio.answer(request)
 
         get = web.get("/twilio", self._owned(stream), allow_head=False)
         return [*routes, get, web.post("/twilio", answer)]
 
     def reconfigure(self) -> None:
-        self._section = self._door.config.conversation or self._section
+        self._section = self._admission.config.conversation or self._section
         for call, context in list(self._phones.items()):
             if not self._is_configured(context):
                 call.hang_up()
@@ -81,12 +83,12 @@ class Calls:
         return handler
 
     async def _websocket(self, request: web.Request) -> web.StreamResponse:
-        with self._door.admit(request) as badge:
+        with self._admission.admit(request) as principal:
             section = self._section
-            context = badge.context(request, section.voice)
+            context = principal.context(request, section.voice)
 
             async def converse(call: websocket.WebSocketCall) -> None:
-                unwatch = badge.watch(context, lambda: call.hang_up(REVOKED, "revoked"))
+                unwatch = principal.watch(context, lambda: call.hang_up(REVOKED, "revoked"))
                 drain = asyncio.create_task(self._drain(call))
                 self._sockets.add(call)
                 try:
@@ -105,7 +107,7 @@ class Calls:
 
     async def _drain(self, call: websocket.WebSocketCall) -> None:
         """A client can connect again, so it is sent away at its first pause. A phone cannot."""
-        await self._door.draining.wait()
+        await self._admission.draining.wait()
         await call.wait_idle()
         call.hang_up(WSCloseCode.GOING_AWAY, "shutting down")
 
@@ -131,7 +133,7 @@ class Calls:
             del self._phones[call]
 
     def _numbers(self) -> tuple[PhoneNumber, ...]:
-        twilio = self._door.config.twilio
+        twilio = self._admission.config.twilio
         return twilio.numbers if twilio else ()
 
     def _is_configured(self, context: Context) -> bool:

@@ -51,12 +51,12 @@ class ChatShape(Shape):
 def chat_exchange(
     core: Core, upstream: Upstream, context: Context, sharing: Sharing, fields: dict[str, Any]
 ) -> Exchange:
-    streaming = bool(fields.get("stream"))
+    streaming, include_usage = bool(fields.get("stream")), wants_usage(fields)
 
     def replay(answer: Answer) -> Answer:
         if not streaming or answer.is_stream:
             return answer
-        body = as_stream(from_json(answer.body), wants_usage(fields))
+        body = as_stream(from_json(answer.body), include_usage)
         return replace(answer, headers={"Content-Type": EVENT_STREAM}, body=body)
 
     return Exchange(
@@ -98,7 +98,7 @@ def _keys(
     question = last_question(fields)
     topic = core.keys.text_topic(context.tenant, question or "")
     access = sorted(context.permissions), context.locale, context.source_revision
-    reply = "proxy", access, upstream.identity, fingerprint(fields, FORM)
+    reply = "proxy", access, upstream.identity, fingerprint(fields, sharing, FORM)
     contents: list[object] = [reply]
     if fields.get("stream"):
         contents.append((*reply, fields.get("stream_options")))

@@ -10,7 +10,7 @@ from typing import Self
 from aiohttp import HttpVersion11, web
 
 from voicecache._cache.voice_cache import VoiceCache
-from voicecache._gateway.principals import Badge
+from voicecache._gateway.principals import Principal
 from voicecache._gateway.problems import as_problem
 from voicecache._model.context import Context
 from voicecache._model.errors import Refused, VoiceCacheError
@@ -46,9 +46,9 @@ class Delivery:
     """
 
     def __init__(
-        self, request: web.Request, cache: VoiceCache, badge: Badge, context: Context
+        self, request: web.Request, cache: VoiceCache, principal: Principal, context: Context
     ) -> None:
-        self.gate = cache.gate(context, badge)
+        self.gate = cache.gate(context, principal)
         self.response: web.StreamResponse = _Response()
         #: Parameters for `Cache-Status`, once they are known.
         self.status = ""
@@ -57,7 +57,7 @@ class Delivery:
         #: Ends a wait for the upstream when the key is revoked.
         self.on_revoked: Callable[[Refused], object] = lambda refusal: None
         self._request = request
-        self._unwatch = badge.watch(context, self._revoked)
+        self._unwatch = principal.watch(context, self._revoked)
 
     def __enter__(self) -> Self:
         return self

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from voicecache._gateway.door import Door
+from voicecache._gateway.admission import AdmissionControl
 from voicecache._gateway.problems import Problem
 from voicecache._model.errors import MissingExtraError
 from voicecache._model.events import Event
 
 
 class Metrics:
-    def __init__(self, door: Door) -> None:
-        self._door = door
+    def __init__(self, admission: AdmissionControl) -> None:
+        self._admission = admission
         self.on_event: Callable[[Event], None] | None = None
         try:
             from prometheus_client import CollectorRegistry, Counter, Gauge
@@ -29,7 +29,7 @@ class Metrics:
             registry=registry,
         )
         opened = Gauge("voicecache_gateway_open", "Requests and calls open.", registry=registry)
-        opened.set_function(lambda: door.open)
+        opened.set_function(lambda: admission.open)
 
     async def count(self, request: web.Request, response: web.StreamResponse) -> None:
         if self.on_event is not None:
@@ -37,7 +37,7 @@ class Metrics:
             self._responses.labels(resource.canonical if resource else "", response.status).inc()
 
     async def page(self, request: web.Request) -> web.Response:
-        self._door.directory.authenticate(request)
+        self._admission.directory.authenticate(request)
         if self.on_event is None:
             raise Problem(501, "not_installed", str(MissingExtraError("/metrics", "prometheus")))
         from prometheus_client import CONTENT_TYPE_LATEST, generate_latest

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from aiohttp import web
 
-from voicecache._config.gateway import Principal
+from voicecache._config.gateway import PrincipalSection
 from voicecache._gateway.problems import Problem
 from voicecache._model.context import Context, checked_name
 from voicecache._model.outcomes import Sharing, Verdict
@@ -20,22 +20,22 @@ def key_digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
 
 
-class Badge:
-    """A principal while it is configured, and the authority over everything done with its key."""
+class Principal:
+    """The holder of one key. It is also the `Authority` for everything done with that key."""
 
-    def __init__(self, principal: Principal) -> None:
-        self.principal = principal
+    def __init__(self, section: PrincipalSection) -> None:
+        self.section = section
         self.open = 0
         self._revoked = False
         self._watchers: dict[object, Callable[[], None]] = {}
 
     def context(self, request: web.Request, voice: str = "-") -> Context:
-        principal = self.principal
+        section = self.section
         subject = single_header(request, SUBJECT)
-        if subject is not None and not principal.may_name_subject:
+        if subject is not None and not section.may_name_subject:
             raise Problem(403, "permission_denied", f"this key may not send {SUBJECT}")
-        named = principal.subject if subject is None else checked_name(SUBJECT, subject)
-        return principal.context(named, voice)
+        named = section.subject if subject is None else checked_name(SUBJECT, subject)
+        return section.context(named, voice)
 
     def sharing(self, request: web.Request) -> Sharing:
         wanted = single_header(request, SHARING)
@@ -43,13 +43,13 @@ class Badge:
             return Sharing.SUBJECT
         if wanted.lower() != Sharing.TENANT:
             raise Problem(400, "invalid_request", f"{SHARING} must be subject or tenant")
-        if not self.principal.may_share:
+        if not self.section.may_share:
             raise Problem(403, "permission_denied", "this key may not share within its tenant")
         return Sharing.TENANT
 
     @contextmanager
     def slot(self) -> Iterator[None]:
-        limit = self.principal.concurrency
+        limit = self.section.concurrency
         if self.open >= limit:
             raise Problem(429, "overloaded", f"this key has {limit} requests and calls open")
         self.open += 1
@@ -67,7 +67,7 @@ class Badge:
         return Verdict.REVOKED if self._revoked else Verdict.ALLOWED
 
     async def refresh(self, context: Context, action: str) -> None:
-        """A badge always knows."""
+        """Nothing to fetch: a reload revokes a principal directly."""
 
     def watch(self, context: Context, changed: Callable[[], None]) -> Callable[[], None]:
         token = object()
@@ -82,32 +82,32 @@ class Badge:
 
 
 class Directory:
-    def __init__(self, principals: Iterable[Principal]) -> None:
-        self._badges = {each.key_sha256: Badge(each) for each in principals}
+    def __init__(self, sections: Iterable[PrincipalSection]) -> None:
+        self._principals = {each.key_sha256: Principal(each) for each in sections}
 
-    def authenticate(self, request: web.Request) -> Badge:
+    def authenticate(self, request: web.Request) -> Principal:
         key = presented_key(request)
         if not key:
             raise Problem(401, "invalid_api_key", "send a key, as in Authorization: Bearer KEY")
         # The time that this lookup takes depends on the digest, which says nothing of any key.
-        badge = self._badges.get(key_digest(key))
-        if badge is None:
+        principal = self._principals.get(key_digest(key))
+        if principal is None:
             raise Problem(401, "invalid_api_key", "this key is not known here")
-        return badge
+        return principal
 
-    def replace(self, principals: Iterable[Principal]) -> int:
+    def replace(self, sections: Iterable[PrincipalSection]) -> int:
         """Revoke what is open under a key that is gone or has other rights, and count the keys."""
-        old, self._badges = self._badges, {}
-        for principal in principals:
-            badge = old.get(principal.key_sha256)
-            if badge is not None and _rights(badge.principal) == _rights(principal):
-                del old[principal.key_sha256]
-                badge.principal = principal
+        old, self._principals = self._principals, {}
+        for section in sections:
+            principal = old.get(section.key_sha256)
+            if principal is not None and _rights(principal.section) == _rights(section):
+                del old[section.key_sha256]
+                principal.section = section
             else:
-                badge = Badge(principal)
-            self._badges[principal.key_sha256] = badge
-        for badge in old.values():
-            badge.revoke()
+                principal = Principal(section)
+            self._principals[section.key_sha256] = principal
+        for principal in old.values():
+            principal.revoke()
         return len(old)
 
 
@@ -119,12 +119,12 @@ def single_header(request: web.Request, name: str) -> str | None:
     return values[0] if values else None
 
 
-def _rights(principal: Principal) -> tuple[object, ...]:
+def _rights(section: PrincipalSection) -> tuple[object, ...]:
     return (
-        principal.tenant,
-        principal.subject,
-        frozenset(principal.permissions),
-        principal.policy_revision,
-        principal.may_name_subject,
-        principal.may_share,
+        section.tenant,
+        section.subject,
+        frozenset(section.permissions),
+        section.policy_revision,
+        section.may_name_subject,
+        section.may_share,
     )

@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from voicecache._model.errors import InputError, ProviderError, Refused, VoiceCacheError
-from voicecache._model.events import log_failure, logger
+from voicecache._model.events import log_failure
 from voicecache._model.outcomes import Outcome
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -69,9 +69,7 @@ def as_problem(error: Exception) -> Problem:
             if "Allow" in error.headers:
                 problem.headers["Allow"] = error.headers["Allow"]
             return problem
-    # The type alone: a message or a traceback can quote a prompt.
     log_failure("a request", error)
-    logger.debug("its traceback", exc_info=error)
     return Problem(500, "internal_error", "the gateway failed")
 
 

@@ -7,12 +7,12 @@ from aiohttp import web
 
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
+from voicecache._gateway.admission import AdmissionControl
 from voicecache._gateway.bodies import read_fields
 from voicecache._gateway.chat import ChatShape, chat_exchange
 from voicecache._gateway.delivery import Delivery
-from voicecache._gateway.door import Door
 from voicecache._gateway.exchange import MAX_ANSWER, Directives, Relay
-from voicecache._gateway.principals import Badge, single_header
+from voicecache._gateway.principals import Principal, single_header
 from voicecache._gateway.problems import Problem
 from voicecache._gateway.questions import DIALOGUE_STATE, answer_question, plain_question
 from voicecache._gateway.speech import SpeechShape, speech_exchange
@@ -23,13 +23,15 @@ from voicecache._model.outcomes import Sharing
 
 
 class Proxy:
-    def __init__(self, door: Door, cache: VoiceCache, session: aiohttp.ClientSession) -> None:
-        self._door = door
+    def __init__(
+        self, admission: AdmissionControl, cache: VoiceCache, session: aiohttp.ClientSession
+    ) -> None:
+        self._admission = admission
         self._cache = cache
         self._core = cache._core
         self._relay = Relay(self._core)
         self._session = session
-        self.configure(door.config)
+        self.configure(admission.config)
 
     def configure(self, config: Config) -> None:
         sections = {"chat": config.chat, "speech": config.speech}
@@ -47,27 +49,27 @@ class Proxy:
         ]
 
     async def _speech(self, request: web.Request) -> web.StreamResponse:
-        with self._door.admit(request) as badge:
-            context, directives = badge.context(request), Directives.of(request)
+        with self._admission.admit(request) as principal:
+            context, directives = principal.context(request), Directives.of(request)
             upstream = self._upstream("speech")
-            fields = await read_fields(request, self._door.config.max_body, SpeechShape)
-            sharing = self._sharing(request, badge, directives)
+            fields = await read_fields(request, self._admission.config.max_body, SpeechShape)
+            sharing = self._sharing(request, principal, directives)
             exchange = speech_exchange(self._core, upstream, context, sharing, fields)
-            with Delivery(request, self._cache, badge, context) as delivery:
+            with Delivery(request, self._cache, principal, context) as delivery:
                 await self._relay.serve(context, exchange, directives.max_age, delivery)
             return delivery.response
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
-        with self._door.admit(request) as badge:
-            context, directives = badge.context(request), Directives.of(request)
+        with self._admission.admit(request) as principal:
+            context, directives = principal.context(request), Directives.of(request)
             upstream = self._upstream("chat")
-            fields = await read_fields(request, self._door.config.max_body, ChatShape)
-            sharing, question = self._sharing(request, badge, directives), None
+            fields = await read_fields(request, self._admission.config.max_body, ChatShape)
+            sharing, question = self._sharing(request, principal, directives), None
             state = single_header(request, DIALOGUE_STATE)
             any_will_do = not directives.no_store and directives.max_age == math.inf
-            if state is not None and self._door.config.answers and any_will_do:
+            if state is not None and self._admission.config.answers and any_will_do:
                 question = plain_question(fields, checked_name(DIALOGUE_STATE, state))
-            with Delivery(request, self._cache, badge, context) as delivery:
+            with Delivery(request, self._cache, principal, context) as delivery:
                 if question is None:
                     exchange = chat_exchange(self._core, upstream, context, sharing, fields)
                     await self._relay.serve(context, exchange, directives.max_age, delivery)
@@ -79,9 +81,9 @@ class Proxy:
 
     async def _models(self, request: web.Request) -> web.StreamResponse:
         """Many clients list the models before anything else. The list is never stored."""
-        with self._door.admit(request) as badge:
+        with self._admission.admit(request) as principal:
             upstream = self._upstream(next(iter(self._upstreams), "chat"))
-            with Delivery(request, self._cache, badge, badge.context(request)) as delivery:
+            with Delivery(request, self._cache, principal, principal.context(request)) as delivery:
                 async with upstream.send("models", None) as response:
                     delivery.describe({"Content-Type": response.content_type})
                     async for data in response.content.iter_any():
@@ -96,6 +98,8 @@ class Proxy:
             raise Problem(404, "not_configured", f"this gateway has no {name}.url")
         return self._upstreams[name]
 
-    def _sharing(self, request: web.Request, badge: Badge, directives: Directives) -> Sharing:
-        sharing = badge.sharing(request)
+    def _sharing(
+        self, request: web.Request, principal: Principal, directives: Directives
+    ) -> Sharing:
+        sharing = principal.sharing(request)
         return Sharing.NONE if directives.no_store else self._core.effective(sharing)

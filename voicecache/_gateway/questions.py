@@ -60,8 +60,8 @@ async def answer_question(
     async with cache.responses.step(
         context,
         lambda: _ask(upstream, body, usage),
-        revision=f"proxy-{fingerprint({'upstream': upstream.identity})}",
-        request=fingerprint(setting, FORM),
+        revision=f"proxy-{fingerprint({'upstream': upstream.identity}, sharing)}",
+        request=fingerprint(setting, sharing, FORM),
         question=question,
         offers_writes=offers_tools(fields),
         sharing=sharing,

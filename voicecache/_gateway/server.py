@@ -11,9 +11,9 @@ from aiohttp import web
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
 from voicecache._config.gateway import split_address
+from voicecache._gateway.admission import AdmissionControl
 from voicecache._gateway.application import Application, open_application
 from voicecache._gateway.calls import Calls
-from voicecache._gateway.door import Door
 from voicecache._gateway.metrics import Metrics
 from voicecache._gateway.problems import explain
 from voicecache._gateway.proxy import Proxy
@@ -35,18 +35,20 @@ OpenApplication = Callable[[Config, VoiceCache, AsyncExitStack], Awaitable[Appli
 
 
 class Gateway:
-    def __init__(self, door: Door, cache: VoiceCache, proxy: Proxy, calls: Calls | None) -> None:
+    def __init__(
+        self, admission: AdmissionControl, cache: VoiceCache, proxy: Proxy, calls: Calls | None
+    ) -> None:
         self.cache = cache
         self.url = ""
-        self._door = door
+        self._admission = admission
         self._proxy = proxy
         self._calls = calls
-        self._at_start = _fixed_fields(door.config)
+        self._at_start = _fixed_fields(admission.config)
 
     def reload(self, config: Config) -> None:
         self._proxy.configure(config)
-        self._door.config = config
-        revoked = self._door.directory.replace(config.principals)
+        self._admission.config = config
+        revoked = self._admission.directory.replace(config.principals)
         if self._calls is not None:
             self._calls.reconfigure()
         logger.info("reloaded: %d principals, %d revoked", len(config.principals), revoked)
@@ -56,15 +58,15 @@ class Gateway:
 
     async def drain(self) -> None:
         """Turn new work away, and wait for what is open until `drain_timeout`."""
-        self._door.draining.set()
-        logger.info("draining: %d open", self._door.open)
+        self._admission.draining.set()
+        logger.info("draining: %d open", self._admission.open)
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._door.config.drain_timeout):
-                await self._door.empty.wait()
+            async with asyncio.timeout(self._admission.config.drain_timeout):
+                await self._admission.empty.wait()
 
     async def health(self, request: web.Request) -> web.Response:
         """The store is not asked: without it the gateway still serves, at a higher cost."""
-        if self._door.draining.is_set():
+        if self._admission.draining.is_set():
             return web.json_response({"status": "draining"}, status=503)
         return web.json_response({"status": "ok"})
 
@@ -77,13 +79,17 @@ async def open_gateway(
 ) -> AsyncIterator[Gateway]:
     """A gateway that is listening. Leaving ends what is open without a drain."""
     async with AsyncExitStack() as stack:
-        door = Door(config)
-        metrics = Metrics(door)
+        admission = AdmissionControl(config)
+        metrics = Metrics(admission)
         cache = await stack.enter_async_context(_with_lead(config).open_cache(metrics.on_event))
-        proxy = Proxy(door, cache, await stack.enter_async_context(open_session()))
+        proxy = Proxy(admission, cache, await stack.enter_async_context(open_session()))
         opened = await application(config, cache, stack)
-        calls = Calls(door, opened, config.conversation) if opened and config.conversation else None
-        gateway = Gateway(door, cache, proxy, calls)
+        calls = (
+            Calls(admission, opened, config.conversation)
+            if opened and config.conversation
+            else None
+        )
+        gateway = Gateway(admission, cache, proxy, calls)
 
         app = web.Application(middlewares=[explain])
         app.add_routes([*proxy.routes(), *(calls.routes() if calls else ()), *routes])
@@ -102,7 +108,7 @@ async def open_gateway(
         stack.push_async_callback(runner.cleanup)
         if calls is not None:
             stack.push_async_callback(calls.aclose, LAST_GRACE)
-        stack.callback(door.draining.set)
+        stack.callback(admission.draining.set)
         gateway.url = await _listen(runner, config.listen)
         yield gateway
 

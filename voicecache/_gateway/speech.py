@@ -43,7 +43,7 @@ def speech_exchange(
     keys = []
     if sharing is not Sharing.NONE:
         topic = core.keys.text_topic(context.tenant, fields["input"])
-        content = "proxy", upstream.identity, fingerprint(fields)
+        content = "proxy", upstream.identity, fingerprint(fields, sharing)
         keys = [core.keys.scoped(context, "speech", sharing, topic, content)]
     characters, pcm = len(fields["input"]), fields.get("response_format") == "pcm"
     return Exchange(

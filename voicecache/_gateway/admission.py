@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from aiohttp import web
 
 from voicecache._config import Config
-from voicecache._gateway.principals import Badge, Directory
+from voicecache._gateway.principals import Directory, Principal
 from voicecache._gateway.problems import Problem
 
 
-class Door:
+class AdmissionControl:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.directory = Directory(config.principals)
@@ -21,10 +21,10 @@ class Door:
         self.empty.set()
 
     @contextmanager
-    def admit(self, request: web.Request) -> Iterator[Badge]:
-        badge = self.directory.authenticate(request)
-        with badge.slot(), self.slot():
-            yield badge
+    def admit(self, request: web.Request) -> Iterator[Principal]:
+        principal = self.directory.authenticate(request)
+        with principal.slot(), self.slot():
+            yield principal
 
     @contextmanager
     def slot(self) -> Iterator[None]:
