@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voicecache._speech.text.normalisation import fold, normalise, visible_prefix
-from voicecache._speech.text.segmenter import HARD_LIMIT, SOFT_LIMIT, Segmenter, segment
+from voicecache._speech.text.segmenter import HARD_LIMIT, SOFT_LIMIT, Clause, Segmenter, segment
 
 
 def cuts(text, **options):
@@ -46,8 +46,8 @@ def test_without_clauses_only_sentences_are_cut():
 def test_a_clause_is_given_as_soon_as_the_next_character_settles_it():
     segmenter = Segmenter()
     assert segmenter.feed("Sure,") == []
-    assert segmenter.feed(" it") == [("Sure,", False)]
-    assert segmenter.feed(" is.\n") == [("it is.", True)]
+    assert segmenter.feed(" it") == [Clause("Sure,", False)]
+    assert segmenter.feed(" is.\n") == [Clause("it is.", True)]
 
 
 @pytest.mark.parametrize(("unit", "limit"), [("word ", SOFT_LIMIT + 5), ("字", HARD_LIMIT)])

@@ -177,7 +177,7 @@ async def test_a_stored_first_clause_plays_before_its_sentence_has_arrived():
     assert times == pytest.approx([0, 5])
 
 
-@pytest.mark.parametrize(("pause", "waited"), [(0.1, 0), (1, 0.02)])
+@pytest.mark.parametrize(("pause", "waited"), [(0.1, 0), (0.5, 0.02)])
 @virtual
 async def test_the_store_is_read_while_the_token_after_a_stop_is_awaited(pause, waited):
     class Slow(MemoryStore):

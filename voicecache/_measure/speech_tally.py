@@ -63,7 +63,7 @@ class SpeechTally:
     def tell(self, subject: int, reply: str) -> None:
         counts, starts_turn, starts_sentence = self.counts, True, True
         counts.turns += 1
-        for text, ends_sentence in segment(reply):
+        for text, ends_sentence, *_ in segment(reply):
             counts.characters += len(text)
             if speakable(text):
                 self._clause(subject, text, starts_turn, starts_sentence)

@@ -16,6 +16,7 @@ from voicecache._speech.lookup import Phrase, Recent, SpeechLookup
 from voicecache._speech.pieces import Piece
 from voicecache._speech.recording import Pace
 from voicecache._speech.repeat import Repeat
+from voicecache._speech.text.markup import has_tags
 from voicecache._speech.text.normalisation import checked_text, speakable
 from voicecache._speech.text.segmenter import Segmenter
 from voicecache.ports import AudioFormat, Synthesizer
@@ -33,7 +34,13 @@ class Utterance:
     _arrived: asyncio.Future[None] | None = None
     _start: asyncio.Handle | None = None
 
-    def __init__(self, plan: Callable[[], Awaitable[Piece]], look_ahead: int) -> None:
+    def __init__(
+        self,
+        plan: Callable[[], Awaitable[Piece]],
+        look_ahead: int,
+        close: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._close = close
         self._plan = plan
         self._look_ahead = look_ahead
         self._ahead: deque[Piece] = deque()
@@ -53,6 +60,8 @@ class Utterance:
             self._task.cancel()
             await asyncio.wait([self._task])
             self._task = None  # one that never started has not cleared this itself
+        if self._close is not None:
+            await self._close()
 
     def __aiter__(self) -> Self:
         return self
@@ -142,7 +151,8 @@ class SpeechCache:
         `gate` is checked around each lookup and before each synthesis. Checking it again before
         each frame is up to you. `per_call` says that the synthesizer belongs to this call: it
         keeps the caller's context variables and nobody joins its requests. `before` is what was
-        just said in the same reply: it guides prosody, and rules out a head start.
+        already said in the same reply: it guides prosody, its tags stay in force, and it rules out
+        a head start.
         """
         if isinstance(text, str) or not isinstance(text, AsyncIterable):
             checked_text(text)
@@ -150,7 +160,7 @@ class SpeechCache:
             raise InputError(f"before must be a string, not {type(before).__name__}")
         lookup = self._lookup(context, synthesizer, format, sharing, gate)
         pace = Pace(self._now)
-        if isinstance(text, str) and text in self._recent:
+        if isinstance(text, str) and text in self._recent and not has_tags(before):
 
             def missed(run: Sequence[Phrase]) -> Awaitable[Piece]:
                 return self._planner(
@@ -159,7 +169,7 @@ class SpeechCache:
 
             return Utterance(Repeat(lookup, text, pace, missed).next, 0)
         planner = self._planner(lookup, synthesizer, text, per_call, self._latencies, pace, before)
-        return Utterance(planner.next, self._core.settings.look_ahead)
+        return Utterance(planner.next, self._core.settings.look_ahead, planner.close)
 
     async def _stored_clause(
         self,
@@ -177,11 +187,11 @@ class SpeechCache:
         synthesizes. It is for a runtime that would otherwise wait for the end of the sentence.
         """
         lookup = self._lookup(context, synthesizer, format, sharing, gate)
-        segmenter = Segmenter(clauses=self._core.settings.clauses)
+        segmenter = Segmenter(clauses=self._core.settings.clauses, locale=context.locale)
         segmenter.push(text)
         if (clause := segmenter.pop()) is None:
             return None
-        if speakable(clause.text) and (await lookup.find(clause.text, report=False)).entry:
+        if speakable(clause.text) and (await lookup.find_clause(clause, report=False)).entry:
             return len(text) - len(segmenter.pending)
         return 0
 

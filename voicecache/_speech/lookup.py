@@ -12,6 +12,7 @@ from voicecache._model.outcomes import Sharing
 from voicecache._speech.audio.clip import Clip
 from voicecache._speech.text.normalisation import fold
 from voicecache._speech.text.opening import openings
+from voicecache._speech.text.segmenter import Clause
 from voicecache._storage.vault import Codec, Entry, Fence, Found
 from voicecache.ports import AudioFormat, Key
 
@@ -37,6 +38,8 @@ class Phrase:
     #: Set if telling this caller counts toward sharing.
     shared: Key | None = None
     found: Found[Clip] | None = None
+    #: How many characters at the start and the end of `text` are tags that were not written there.
+    added: tuple[int, int] = (0, 0)
 
     @property
     def entry(self) -> Entry[Clip] | None:
@@ -87,6 +90,12 @@ class SpeechLookup:
             self.recent[text] = computed if len(known) >= _RECENT_SCOPES else known | computed
         counts = len(keys) == 2 and (found.entry is None or where is keys[1]) and self._counts
         return Phrase(text, keys[-1], keys[0] if counts else None, found)
+
+    async def find_clause(self, clause: Clause, *, report: bool = True) -> Phrase:
+        text = clause.standalone
+        phrase = await self.find(text, report=report) if clause.reusable else Phrase(text)
+        phrase.added = len(clause.opens), len(clause.closes)
+        return phrase
 
     async def find_opening(self, clause: str, *, report: bool = True) -> Phrase | None:
         """The longest shared opening as what was found, and the next longer as what to share."""

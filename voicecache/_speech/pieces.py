@@ -24,6 +24,7 @@ class Piece:
     """
 
     __slots__ = (
+        "_added",
         "_characters",
         "_events",
         "_format",
@@ -63,6 +64,8 @@ class Piece:
         self._told = told
         #: What its `use` event counts.
         self._characters = len(text)
+        #: How far into the text that was sent `text` begins.
+        self._added = 0
 
     @property
     def words(self) -> list[Word]:
@@ -71,6 +74,8 @@ class Piece:
         A join can move them until that frame has been taken. From then on the list only grows.
         """
         marks = self._marks if self._recording is None else self._recording.marks()
+        if added := self._added:
+            marks = [it._replace(offset=it.offset - added) for it in marks if it.offset > added]
         begins = [0, *(mark.offset for mark in marks)]
         return [
             Word(self.text[begin : mark.offset].strip(), mark.start, mark.end)
@@ -100,6 +105,10 @@ class Piece:
         if self._told is not None:
             self._told()
         self._release()
+
+    def _drop_added_tags(self, before: int, after: int) -> None:
+        """Leave the text as it was written, without the tags that made it stand alone."""
+        self.text, self._added = self.text[before : len(self.text) - after], before
 
     def _release(self) -> None:
         """Let go of the audio and the fill. The text and its word times stay."""

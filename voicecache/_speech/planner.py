@@ -23,7 +23,7 @@ from voicecache._speech.recording import Pace, Recording, Sound
 from voicecache._speech.rendering import Rendering
 from voicecache._speech.script import OpeningSearch, Script
 from voicecache._speech.text.normalisation import normalise, speakable
-from voicecache._speech.text.segmenter import Clause
+from voicecache._speech.text.segmenter import HARD_LIMIT, Clause
 from voicecache.ports import SpeechRequest, Synthesizer
 
 _WIDE_PAUSES = tuple("，、；：")
@@ -52,12 +52,12 @@ class Planner:
     ) -> None:
         self._lookup = lookup
         self._synthesizer = synthesizer
-        self._script = Script(text, lookup.core.settings.clauses)
+        self._script = Script(text, lookup.core.settings.clauses, lookup.context.locale, before)
         self._per_call = per_call
         self._latencies = latencies
         self._pace = pace
         #: The text of the latest piece, or what the caller heard before the utterance.
-        self._said = before
+        self._said = before[-HARD_LIMIT:]
 
     async def next(self) -> Piece:
         """Raises `StopAsyncIteration` at the end. After any error it must not be called again."""
@@ -77,7 +77,7 @@ class Planner:
                     raise StopAsyncIteration
                 continue
             elif speakable(taken.text):
-                clause, phrase = taken, await self._lookup.find(taken.text)
+                clause, phrase = taken, await self._lookup.find_clause(taken)
                 alone = phrase.entry is not None or await self._goes_alone(phrase, run, clause)
             else:  # punctuation, an emoji, or only the news that a sentence has ended
                 clause, phrase, alone = taken, Phrase(""), True
@@ -125,6 +125,14 @@ class Planner:
         return piece
 
     async def piece(self, run: Sequence[Phrase], after: str = "") -> Piece:
+        piece = await self._standalone_piece(run, after)
+        piece._drop_added_tags(run[0].added[0], run[-1].added[1])
+        return piece
+
+    async def close(self) -> None:
+        await self._script.close()
+
+    async def _standalone_piece(self, run: Sequence[Phrase], after: str) -> Piece:
         lookup = self._lookup
         text = run[0].text if len(run) == 1 else _joined([phrase.text for phrase in run])
         before, self._said = self._said, text

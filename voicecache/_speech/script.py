@@ -1,5 +1,6 @@
 """The text of an utterance as it arrives, and the opening that it may already show."""
 
+import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
 
 from voicecache._model.errors import InputError
@@ -7,20 +8,30 @@ from voicecache._speech.audio.clip import Clip
 from voicecache._speech.lookup import SpeechLookup
 from voicecache._speech.text.normalisation import MAX_TEXT, normalise, speakable
 from voicecache._speech.text.opening import LENGTHS, openings
-from voicecache._speech.text.segmenter import ENDS, Clause, Segmenter
+from voicecache._speech.text.segmenter import Clause, Segmenter
+from voicecache._speech.text.stops import ENDS
 from voicecache._storage.vault import Entry
 
 #: Text that arrives within this many seconds is as good as whole, and needs no early start.
 _AT_ONCE = 0.02
 #: An opening that has waited longer is looked up again, in case it has been purged.
 _STANDS = 0.25
+#: After this many seconds without text, a finished sentence no longer waits for the next word.
+PAUSE = 0.6
 
 
 class Script:
-    __slots__ = ("_deltas", "_length", "segmenter")
+    """`before` is the reply so far, whose tags may still be in force. Call `close` at the end."""
 
-    def __init__(self, text: str | AsyncIterable[str], clauses: bool) -> None:
-        self.segmenter = Segmenter(clauses=clauses)
+    __slots__ = ("_deltas", "_length", "_paused", "_reading", "segmenter")
+
+    def __init__(
+        self, text: str | AsyncIterable[str], clauses: bool, locale: str, before: str
+    ) -> None:
+        self.segmenter = Segmenter(clauses=clauses, locale=locale, before=before)
+        #: A read that has outlasted a pause. To cancel it would end the model's stream.
+        self._reading: asyncio.Future[str] | None = None
+        self._paused = False
         self._deltas: AsyncIterator[str] | None = None
         self._length = 0
         if isinstance(text, str):
@@ -30,7 +41,8 @@ class Script:
 
     def take(self) -> Clause | None:
         """The next clause, if all of it is here."""
-        return self.segmenter.pop(final=self._deltas is None)
+        paused, self._paused = self._paused, False
+        return self.segmenter.pop(final=paused or self._deltas is None)
 
     def likely(self) -> str | None:
         """The next clause, if only the token that confirms its end is still to come."""
@@ -38,11 +50,18 @@ class Script:
         return normalise(pending) if pending.endswith(ENDS) and speakable(pending) else None
 
     async def receive(self) -> bool:
-        """Wait for more text, or for its end. False if it had ended before."""
+        """Wait for more text, for its end or for a pause. False if it had ended before."""
         if self._deltas is None:
             return False
+        if self._reading is None and self.segmenter.looks_finished:
+            self._reading = asyncio.ensure_future(anext(self._deltas))
+            await asyncio.wait([self._reading], timeout=PAUSE)
+            if not self._reading.done():
+                self._paused = True
+                return True
+        reading, self._reading = self._reading, None
         try:
-            delta = await anext(self._deltas)
+            delta = await (reading or anext(self._deltas))
         except StopAsyncIteration:
             self._deltas = None
             return True
@@ -53,6 +72,12 @@ class Script:
             raise InputError(f"text is longer than {MAX_TEXT} characters")
         self.segmenter.push(delta)
         return True
+
+    async def close(self) -> None:
+        if (reading := self._reading) is not None:
+            self._reading = None
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
 
 
 class OpeningSearch:

@@ -233,7 +233,8 @@ async def test_elevenlabs_is_told_the_cached_sentence_before_a_miss(cache, vendo
     await warm(cache, vendors, "elevenlabs-http", SENTENCES[0])
     async with Line(cache, vendors).running("elevenlabs-http") as line:
         await line.reply(TEXT)
-    assert [it.body["previous_text"] for it in vendors.speech] == SENTENCES[:2]
+    said = [SENTENCES[0], " ".join(SENTENCES[:2])]
+    assert [it.body["previous_text"] for it in vendors.speech] == said
 
 
 async def test_an_abandoned_contexts_word_times_never_cut_a_clause(cache, vendors):

@@ -4,14 +4,11 @@ import re
 import unicodedata
 
 from voicecache._model.errors import InputError
+from voicecache._speech.text.markup import without_tags
 
 MAX_TEXT = 65_536
 
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
-# A cue such as <laugh> is a sound. These are none, and alone they get no audio from a synthesizer.
-_SILENT_TAG = re.compile(
-    r"</[A-Za-z][\w:-]*>|<(?:break|br|hr|mark)(?:[\s/][^<>]*)?>", re.IGNORECASE
-)
 _FIRST_WORD = re.compile(r"[A-Z][a-z]*(?![\w.-])|[A-Z][a-z]+(?=\.$)")
 # English words that sound the same with or without their capital. "May", "Polish", "Nice", "Will"
 # and "A" (the letter) are among those that do not belong.
@@ -54,7 +51,7 @@ def fold(text: str, locale: str) -> str:
 
 
 def speakable(text: str) -> bool:
-    return any(map(str.isalnum, _SILENT_TAG.sub("", text) if "<" in text else text))
+    return any(map(str.isalnum, without_tags(text, keep_sounds=True)))
 
 
 def visible_length(text: str) -> int:

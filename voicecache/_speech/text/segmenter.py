@@ -5,64 +5,84 @@ where it matters. So the way that the text was chunked never changes the result.
 """
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from voicecache._speech.text.normalisation import fold, normalise, speakable
+from voicecache._speech.text import stops
+from voicecache._speech.text.markup import (
+    PLAIN,
+    Markup,
+    Role,
+    has_tags,
+    read_tag,
+    tag_at,
+    without_tags,
+)
+from voicecache._speech.text.normalisation import normalise, speakable
 
 #: A sentence with no stop is cut at the next space after this many characters,
 SOFT_LIMIT = 400
-#: and here in any case.
+#: or after twice as many inside markup that is better left whole, and here in any case.
 HARD_LIMIT = 1000
 
-_CLOSERS = "\"'’”»)」』）*_"
-_WIDE_STOPS = "。！？।॥"
-_WIDE_PAUSES = "，、；："
-_STOPS = ".!?…؟۔"
-_PAUSES = ",;:—،؛"
-#: The marks that may end a clause.
-ENDS = tuple(_STOPS + _PAUSES + _WIDE_STOPS + _WIDE_PAUSES)
-_CANDIDATE = re.compile(f"[{_STOPS}{_PAUSES}{_WIDE_STOPS}{_WIDE_PAUSES}\n<\\[]")
-_MARKS = re.compile(f"[{_STOPS}{_WIDE_STOPS}]*[{re.escape(_CLOSERS)}]*")
-_VISIBLE = re.compile(r"\S|\n")
-_NEXT_WORD = re.compile(r"[^\S\n]*(\S*)")
+_CANDIDATE = re.compile(f"[\n<\\[]|{stops.CANDIDATE}")
 _SPACE = re.compile(r"\s")
-_TITLES = frozenset(
-    """mr mrs ms mx dr prof sr sra jr st mt ft rev gen capt sgt lt col hon messrs mme mlle vs
-    approx apt ave blvd rd dept inc ltd co corp etc jan feb aug sept oct nov dec nr bzw ca
-    """.split()  # noqa: SIM905
-)
-_BEFORE_NUMBERS = frozenset({"no", "ext", "mar", "apr", "jun", "jul", "sep", "fig", "vol"})
-# In German, a number of one or two digits after these is an ordinal: "am 3. Mai".
-_BEFORE_ORDINALS = frozenset({"am", "im", "vom", "zum", "zur", "der", "die", "das", "dem", "den"})
-_INITIALS = re.compile(r"(?:[^\W\d_]\.)+")
-# An address such as <help@example.com> is not a tag.
-_TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*)(?=\s|/?>)[^<>]*?(/?)>")
-_EMPTY_ELEMENTS = ("br", "hr", "break")
-_SSML_DOCUMENT = re.compile(r"\s*<speak[\s>]")
-_OPEN_TAG = re.compile(r"<(?:/?[A-Za-z][^<>]*|/)?")
-_LINK = re.compile(r"\[[^\[\]\n]*\]")
-_OPEN_LINK = re.compile(r"\[[^\[\]\n]*")
+_END_TAGS = re.compile(r"(?:\s*</[A-Za-z][\w:-]*>)*")
+_MORE_END_TAGS = re.compile(r"\s*(?:<(?:/[\w:-]*)?)?")
 
 
 class Clause(NamedTuple):
+    """While any markup is in force only sentences are cut. So the `standalone` texts of
+    neighbours in one sentence can be joined, and each is then still part of the whole.
+    """
+
+    #: As it was written. History and captions count this.
     text: str
     ends_sentence: bool
+    #: The tags in force where it starts, and end tags for the elements that it leaves open.
+    opens: str = ""
+    closes: str = ""
+    #: False after a tag whose effect is unknown. It is then neither looked up nor stored.
+    reusable: bool = True
+
+    @property
+    def standalone(self) -> str:
+        """What is keyed and sent. The offsets of word times are into this."""
+        return self.opens + self.text + self.closes
 
 
 class Segmenter:
-    """Feed it text as it arrives, then call `finish`."""
+    """Feed it text as it arrives, then call `finish`.
 
-    def __init__(self, *, clauses: bool = True) -> None:
+    `before` is the reply so far, whose tags may still be in force.
+    """
+
+    def __init__(self, *, clauses: bool = True, locale: str = "en", before: str = "") -> None:
         self._clauses = clauses
+        self._language = re.split("[-_]", locale, maxsplit=1)[0].lower()
         self._text = ""
         self._scanned = 0
         self._sentence_length = 0
-        self._open_elements = 0
+        #: What is in force at the start of `pending`.
+        self.markup = PLAIN
+        self._scanned_markup = PLAIN
+        if has_tags(before):
+            self.feed(before)
+            self.finish()
 
     @property
     def pending(self) -> str:
         """The text after the latest cut."""
         return self._text
+
+    @property
+    def looks_finished(self) -> bool:
+        """Whether `pending` is a whole sentence, which only waits for the next word to show it.
+
+        Ask once `pop` has given None.
+        """
+        if self._scanned_markup.indivisible or self._text.startswith(("<", "["), self._scanned):
+            return False
+        return stops.looks_finished(without_tags(self._text), self._language)
 
     def feed(self, text: str) -> list[Clause]:
         clauses: list[Clause] = []
@@ -81,17 +101,23 @@ class Segmenter:
         self._text += text
 
     def pop(self, *, final: bool = False) -> Clause | None:
-        """The next clause, if it is known to be complete. `final` says that no text will follow."""
+        """The next clause, if it is known to be complete. `final` says not to wait for more."""
         while self._text or (final and self._sentence_length):
             cut = self._next_cut(final)
             if cut is None and not final:
                 break
             end, ends_sentence = cut or (len(self._text), True)
             text, was_open = normalise(self._text[:end]), self._sentence_length > 0
-            self._text, self._scanned, self._open_elements = self._text[end:], 0, 0
+            self._text, self._scanned = self._text[end:], 0
             self._sentence_length = 0 if ends_sentence else self._sentence_length + end
+            first, last = self.markup, self._scanned_markup
+            if first is PLAIN and last is PLAIN:
+                clause = Clause(text, ends_sentence)
+            else:
+                self.markup = self._scanned_markup = last.past_unknown()
+                clause = Clause(text, ends_sentence, first.opens, last.closes, not first.uncertain)
             if text or was_open:
-                return Clause(text, ends_sentence)
+                return clause
         return None
 
     def _next_cut(self, final: bool) -> tuple[int, bool] | None:
@@ -100,98 +126,85 @@ class Segmenter:
         text = self._text[:HARD_LIMIT]
         final = final or full
         while True:
+            markup = self._scanned_markup
             found = _CANDIDATE.search(text, self._scanned)
             at = found.start() if found else len(text)
-            if not self._open_elements:
-                start = max(self._scanned, SOFT_LIMIT)
-                if space := _SPACE.search(text, start, at):
-                    return space.end(), True
+            document = markup is not PLAIN and markup.in_document
+            indivisible = markup is not PLAIN and markup.indivisible
+            limit = SOFT_LIMIT * (2 if document or indivisible else 1)
+            if at > limit and (space := _SPACE.search(text, max(self._scanned, limit), at)):
+                return space.end(), True
             self._scanned = at
             if found is None:
                 return (HARD_LIMIT, True) if full else None
             mark = text[at]
-            if mark == "\n":
-                # Elsewhere a line ends any element, because cues such as <laugh> never close.
-                if not (self._open_elements and _SSML_DOCUMENT.match(text)):
+            if mark in "<[":
+                if full and at and tag_at(text, at, False) is True:
+                    return at, True  # the tag runs past the window
+                if not self._scan_tag(text, at, final):
+                    return None
+                if document and not self._scanned_markup.in_document:
+                    return self._scanned, True
+            elif mark == "\n":
+                # A line that holds only tags belongs to the next.
+                only_tags = has_tags(text[:at]) and not speakable(text[:at])
+                if not (document or only_tags or (indivisible and markup.in_element)):
                     return at + 1, True
                 self._scanned = at + 1
-                continue
-            end = self._skip_markup(text, at, final) if mark in "<[" else _mark_end(text, at, final)
-            if end is None:
+            elif (
+                indivisible
+                # A short document is one request, as its author meant it.
+                or (document and at < SOFT_LIMIT)
+                or (mark in stops.PAUSES and not (self._clauses and markup == PLAIN))
+            ):
+                self._scanned = at + 1
+            elif (cut := self._cut_at_mark(text, at, final)) is not False:
+                return cut
+
+    def _cut_at_mark(
+        self, text: str, at: int, final: bool
+    ) -> tuple[int, bool] | Literal[False] | None:
+        """The cut, or False if there is none here, or None if it is too early to say."""
+        end = after_tags = stops.mark_end(text, at)
+        if self._scanned_markup.in_element:  # end tags stay with the sentence that they end
+            after_tags = tags.end() if (tags := _END_TAGS.match(text, end)) else end
+            if not final and _MORE_END_TAGS.fullmatch(text, after_tags):
                 return None
-            if mark not in "<[" and not self._open_elements:
-                stops = mark in _STOPS or mark in _WIDE_STOPS
-                cuts = (stops or self._clauses) and _cuts(text, at, end, final)
-                if cuts is None:
-                    return None
-                if cuts:
-                    return end, stops or self._sentence_length + end > SOFT_LIMIT
-            self._scanned = end
+        shown = text if after_tags == end else f"{text[:end]} {text[after_tags:].lstrip(' ')}"
+        if after_tags > end and text[after_tags : after_tags + 1] in stops.ENDS:
+            cuts: bool | None = False
+        else:
+            cuts = stops.cuts(shown, at, end, final, self._language)
+        if not cuts:
+            self._scanned = at if cuts is None else end
+            return cuts
+        while (tag := text.find("<", end, after_tags)) >= 0:
+            self._scan_tag(text, tag, final)
+            end = self._scanned
+        return end, text[at] not in stops.PAUSES or self._sentence_length + end > SOFT_LIMIT
 
-    def _skip_markup(self, text: str, at: int, final: bool) -> int | None:
-        """Where a tag or a bracketed cue ends, or None while it may still be arriving."""
-        whole, partial = (_TAG, _OPEN_TAG) if text[at] == "<" else (_LINK, _OPEN_LINK)
-        line = text[at:].partition("\n")
-        if found := whole.match(line[0]):
-            if whole is _TAG and not found[3] and found[2].lower() not in _EMPTY_ELEMENTS:
-                self._open_elements = max(0, self._open_elements + (-1 if found[1] else 1))
-            return at + found.end()
-        return None if not final and not line[1] and partial.fullmatch(line[0]) else at + 1
-
-
-def _mark_end(text: str, at: int, final: bool) -> int | None:
-    """The end of a run such as `?!"`, or None while it may still grow."""
-    marks = _MARKS.match(text, at + 1)
-    end = marks.end() if marks else at + 1
-    return end if final or end < len(text) else None
-
-
-def _cuts(text: str, at: int, end: int, final: bool) -> bool | None:
-    """Whether the punctuation at `at:end` ends a clause, or None if it is too early to say."""
-    mark = text[at]
-    if not speakable(text[:at]):
-        return False
-    if end == len(text):
+    def _scan_tag(self, text: str, at: int, final: bool) -> bool:
+        """Move past what starts with a bracket. False while it may still be arriving."""
+        found = tag_at(text, at, final)
+        if isinstance(found, bool):
+            self._scanned = at if found else at + 1
+            return not found
+        markup, lead = self._scanned_markup, text[:at]
+        tag = read_tag(found, markup.in_document)
+        leading = not speakable(lead)
+        if tag.role is Role.UNKNOWN and not leading and (found["empty"] or not found["name"]):
+            # More likely a placeholder than a direction, so the next sentence need not wait.
+            self._scanned_markup = Markup(markup.tags, uncertain=True)
+        else:
+            previous = lead[lead.rfind("[") :].rstrip() + " "
+            stacked = bool(markup.tags) and markup.tags[-1].text == previous
+            self._scanned_markup = markup.after(tag, stacked=stacked)
+            if leading:
+                self.markup = self.markup.without(tag)
+        self._scanned = found.end()
         return True
-    if mark in _WIDE_STOPS or mark in _WIDE_PAUSES:
-        return not (mark in _WIDE_PAUSES and text[at - 1].isdigit() and text[end].isdigit())
-    if not text[end].isspace():
-        return False
-    words = text[:at].split()
-    word = words[-1].lstrip("(\"'“‘*")
-    if mark == "." and text[at + 1] != ".":
-        if word.lower().endswith(("a.m", "p.m")):  # "p.m. Is" ends a sentence, "p.m. Friday" not
-            return _opener_follows(text, end, final)
-        if word.lower() in _TITLES or (word != "I" and _INITIALS.fullmatch(word + ".")):
-            return False
-        if word.isdigit() and len(words) == 1:  # the number of a list item
-            return False
-        if word.isdigit() and len(word) <= 2 and words[-2].lower() in _BEFORE_ORDINALS:
-            return False
-        if word.lower() in _BEFORE_NUMBERS:
-            return _no_number_follows(text, end, final)
-    if mark == "," and any(map(str.isdigit, word)):  # "May 5, 2024" is read as one date
-        return _no_number_follows(text, end, final)
-    if mark == ":":  # in "press: #" the key would be a clause without words, and go unsaid
-        following = _VISIBLE.search(text, end)
-        return following[0] != "#" if following else (True if final else None)
-    return True
 
 
-def _no_number_follows(text: str, end: int, final: bool) -> bool | None:
-    following = _VISIBLE.search(text, end)
-    if following is None:
-        return True if final else None
-    return not following[0].isdigit()
-
-
-def _opener_follows(text: str, end: int, final: bool) -> bool | None:
-    following = _NEXT_WORD.match(text, end)
-    if following is None or (following.end() == len(text) and not final):
-        return None
-    return not following[1] or fold(following[1], "en") != following[1]
-
-
-def segment(text: str, *, clauses: bool = True) -> list[Clause]:
-    segmenter = Segmenter(clauses=clauses)
+def segment(text: str, *, clauses: bool = True, locale: str = "en") -> list[Clause]:
+    segmenter = Segmenter(clauses=clauses, locale=locale)
     return segmenter.feed(text) + segmenter.finish()

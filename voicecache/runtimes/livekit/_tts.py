@@ -131,7 +131,7 @@ class _Speech(tts.SynthesizeStream):
             sharing=owner._sharing,
             gate=turn.gate,
             per_call=True,
-            before=self._said[-1] if self._said else "",
+            before=" ".join(self._said),
         ) as pieces:
             async for piece in pieces:
                 if voice.outdated or turn.call._context is not context:

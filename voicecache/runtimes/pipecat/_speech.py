@@ -57,7 +57,7 @@ class Speaking:
         self.cause: Frame | None = None
         #: The start of a reply, held back until it is known whether its next clause is stored.
         self.opening: str | None = None
-        #: The last sentence, and its context.
+        #: The reply so far, and its context.
         self.said = "", ""
         #: The context that a sentence is being added to, and whether to end it afterwards.
         self.filling: str | None = None
@@ -147,7 +147,7 @@ class CachedTTS(GatedTTS, Diverting):
         state, call = self._cached, self._cached_call
         cache = await call._cache()
         before = state.said[0] if state.said[1] == context_id else ""
-        state.said = text, context_id
+        state.said = f"{before} {text}".lstrip(), context_id
         replying = call._reply.current() and not isinstance(state.cause, TTSSpeakFrame)
         expires = call._reply.expires if replying else math.inf
         async with cache.speech.speak(
