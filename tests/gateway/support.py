@@ -1,6 +1,8 @@
 """A real gateway on a free port, in front of the vendor emulators."""
 
 import hashlib
+import json
+import socket
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -74,6 +76,16 @@ class Front:
     @property
     def busy(self):
         return self.gateway._admission.open
+
+
+def stalled_reader(proxy, fields, key="key-1"):
+    """A connection that asks for speech and reads none of it."""
+    body, reader = json.dumps(fields), socket.socket()
+    head = f"Host: test\r\nAuthorization: Bearer {key}\r\nContent-Length: {len(body)}"
+    reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    reader.connect(("127.0.0.1", int(proxy.url.rpartition(":")[2])))
+    reader.send(f"POST {SPEECH} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+    return reader
 
 
 @asynccontextmanager

@@ -103,6 +103,13 @@ async def test_an_unknown_route_method_or_upstream_is_explained(vendors):
     ]
 
 
+async def test_the_totals_of_several_tenants_need_a_permission(vendors):
+    principals = [principal(), principal("scraper", "operations", may_read_metrics=True)]
+    async with front(vendors.url, principals=principals) as proxy:
+        statuses = [(await proxy.send("/metrics", key=key)).status for key in ("key-1", "scraper")]
+    assert statuses == [403, 200]
+
+
 async def test_metrics_count_and_name_nobody(proxy):
     for _ in range(2):
         await proxy.send(SPEECH, speech())

@@ -59,7 +59,7 @@ async def test_every_field_is_forwarded_and_keyed_but_the_operational_ones(proxy
 async def test_a_hundred_identical_misses_make_one_upstream_call(proxy, vendors, path, body):
     hold = vendors.hold("Hello", kind="speech" if path == SPEECH else "chat")
     sending = asyncio.gather(*(proxy.send(path, body) for _ in range(100)))
-    await until(lambda: proxy.busy == 100)
+    await until(lambda: proxy.gateway._admission.forwarded.requests.held["acme"] == 100)
     await hold.reached.wait()
     hold.release()
     replies = await sending

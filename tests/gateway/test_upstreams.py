@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import struct
 from contextlib import asynccontextmanager
 
@@ -12,7 +11,7 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.gateway.support import CHAT, SPEECH, chat, front, speech
+from tests.gateway.support import CHAT, SPEECH, chat, front, speech, stalled_reader
 from tests.runtimes.sockets.peers import serving, until
 from voicecache._gateway import delivery
 from voicecache._gateway.completions import Assembly, as_stream, event
@@ -188,25 +187,15 @@ async def test_deltas_of_an_unknown_kind_are_replayed_as_they_came():
     assert replies[1].body == events
 
 
-def stalled_reader(proxy):
-    """A connection that asks for speech and reads none of it."""
-    body, reader = json.dumps(speech()), socket.socket()
-    head = f"Host: test\r\nAuthorization: Bearer key-1\r\nContent-Length: {len(body)}"
-    reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    reader.connect(("127.0.0.1", int(proxy.url.rpartition(":")[2])))
-    reader.send(f"POST {SPEECH} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
-    return reader
-
-
 async def test_a_reader_that_stalls_holds_up_nobody_and_is_dropped(monkeypatch):
     audio = b"ab" * 2**23
     async with behind(answering(audio, "audio/pcm")) as proxy:
-        with stalled_reader(proxy):
+        with stalled_reader(proxy, speech()):
             await until(lambda: proxy.busy == 1)
             assert (await proxy.send(SPEECH, speech())).body == audio
         await until(lambda: proxy.busy == 0)
         monkeypatch.setattr(delivery, "WRITE_TIMEOUT", 0.2)
-        with stalled_reader(proxy):
+        with stalled_reader(proxy, speech()):
             await until(lambda: proxy.busy == 1)
             await until(lambda: proxy.busy == 0)
 

@@ -46,10 +46,10 @@ async def test_a_storm_does_not_delay_another_tenant_or_another_provider():
 
 
 @virtual
-async def test_two_storms_cannot_shut_a_third_tenant_out_of_the_queue():
+async def test_storms_that_hold_every_slot_cannot_shut_a_tenant_out_of_the_queue():
     tts = FakeSynthesizer(delay=1)
     async with open_cache(**LIMITS) as cache:
-        raging = asyncio.gather(storm(cache, tts), storm(cache, tts, tenant="second"))
+        raging = asyncio.gather(*(storm(cache, tts, tenant=tenant) for tenant in "abc"))
         await asyncio.sleep(0.5)
         assert await wait(cache, tts, "Hello.", "quiet") == 1.5
         await raging
@@ -66,7 +66,7 @@ async def test_callers_who_leave_at_any_moment_leak_no_slot():
             raging.cancel()
             await asyncio.gather(raging, return_exceptions=True)
         await asyncio.sleep(0.1)
-        assert await storm(cache, tts, 6) == [1] * 6
+        assert await storm(cache, tts, 5) == [1] * 5
         await keeper
 
 

@@ -75,7 +75,9 @@ class PrincipalSection(Party):
     subject: Annotated[Name, Field(repr=False)]
     may_name_subject: bool = False
     may_share: bool = False
-    #: Requests and calls that may be open at once.
+    #: Unset, it may if the gateway has no other tenant, whose traffic the totals would show.
+    may_read_metrics: bool | None = None
+    #: Misses and calls that may be open at once. As many hits may be too.
     concurrency: Annotated[int, Field(ge=1)] = 512
 
 
@@ -114,9 +116,16 @@ class GatewayFields(Section):
     conversation: ConversationSection | None = None
     twilio: TwilioSection | None = None
     max_body: Annotated[int, Field(ge=1024, le=64 * 2**20)] = 4 * 2**20
-    #: Requests and calls that may be open at once, over all principals.
+    #: Bytes held for each of three uses: waiting misses, answers to be stored, and all else.
+    max_buffered: Annotated[int, Field(ge=2**20)] = 64 * 2**20
+    #: Misses and calls that may be open at once, over all principals. As many hits may be too.
     concurrency: Annotated[int, Field(ge=1)] = 4096
     drain_timeout: Annotated[float, Field(ge=0)] = 25.0
+
+    @property
+    def tenants(self) -> set[str]:
+        numbers = self.twilio.numbers if self.twilio else ()
+        return {party.tenant for party in (*self.principals, *numbers)}
 
     @field_validator("listen")
     @classmethod

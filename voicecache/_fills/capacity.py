@@ -1,4 +1,4 @@
-"""Bounds on the work that misses send to one provider."""
+"""Limits that tenants share, and the queue for one provider's slots."""
 
 import asyncio
 from collections import Counter, deque
@@ -8,26 +8,49 @@ from voicecache._model.outcomes import Outcome
 from voicecache._model.settings import Settings
 
 
+class Quota:
+    """A total, of which each tenant may hold a `share` of what the others leave.
+
+    So a few tenants cannot exhaust it between them: with a share of 3/4, the first takes at most
+    192 of 256, the second 48 and the third 12. Each may hold `guaranteed`, even past the total.
+    """
+
+    def __init__(self, total: int, share: float, guaranteed: int = 0) -> None:
+        self.total = total
+        self.share = share
+        self.held: Counter[str] = Counter()
+        self._guaranteed = guaranteed
+        self._used = 0
+
+    def take(self, tenant: str, amount: int = 1) -> bool:
+        held = self.held[tenant]
+        left = self.total - self._used + held
+        if held + amount > max(left * self.share, min(left, 1), self._guaranteed):
+            return False
+        self._used += amount
+        self.held[tenant] += amount
+        return True
+
+    def release(self, tenant: str, amount: int = 1) -> None:
+        self._used -= amount
+        self.held[tenant] -= amount
+        if not self.held[tenant]:
+            del self.held[tenant]
+
+
 class Capacity:
     """A provider's slots. No tenant takes them all, and a free slot goes to who holds fewest."""
 
     def __init__(self, settings: Settings) -> None:
-        self._slots = settings.provider_concurrency
-        self._tenant_slots = max(1, int(self._slots * settings.tenant_share))
+        self._slots = Quota(settings.provider_concurrency, settings.tenant_share)
         self._queue_length = settings.queue_length
         self._tenant_queue = max(1, int(self._queue_length * settings.tenant_share))
         self._timeout = settings.queue_timeout
-        self._held: Counter[str] = Counter()
         self._queues: dict[str, deque[asyncio.Future[bool]]] = {}
         self._queued = 0
-        self._busy = 0
 
     def try_acquire(self, tenant: str) -> bool:
-        if self._busy >= self._slots or self._held[tenant] >= self._tenant_slots:
-            return False
-        self._busy += 1
-        self._held[tenant] += 1
-        return True
+        return self._slots.take(tenant)
 
     async def wait(self, tenant: str) -> None:
         """Queue for a slot after `try_acquire` failed, or raise `Refused`."""
@@ -53,12 +76,9 @@ class Capacity:
             raise Refused(Outcome.OVERLOADED, "queue_full")
 
     def release(self, tenant: str) -> None:
-        self._busy -= 1
-        self._held[tenant] -= 1
-        if not self._held[tenant]:
-            del self._held[tenant]
+        self._slots.release(tenant)
         if self._queues:
-            neediest = min(self._queues, key=self._held.__getitem__)
+            neediest = min(self._queues, key=self._slots.held.__getitem__)
             if self.try_acquire(neediest):
                 granted = self._queues[neediest][0]
                 self._dequeue(neediest, granted)

@@ -98,6 +98,8 @@ class Fill(Generic[T]):
         self.done: Done | None = None
         self.error: BaseException | None = None
         self.queued = False
+        #: Items have been dropped, so a new reader would miss the beginning.
+        self.trimmed = False
         self.readers: dict[Reader[T], None] = {}
         self.task: asyncio.Task[None] | None = None
         self._events = events
@@ -118,8 +120,23 @@ class Fill(Generic[T]):
         if self._parked is not None and not self._parked.done():
             self._parked.set_result(None)
 
+    async def trim(self) -> None:
+        """Wait until every reader has had every item, and drop them. The result must not be stored.
+
+        A provider that calls this after each item goes at its slowest reader's pace.
+        """
+        self.trimmed = True
+        while any(reader._cursor < len(self.items) for reader in self.readers):
+            self._parked = self._loop.create_future()
+            await self._parked
+        self.items.clear()
+        for reader in self.readers:
+            reader._cursor = 0
+
     def leave(self, reader: Reader[T]) -> None:
         del self.readers[reader]
+        if self.trimmed:
+            self.want()
         if not self.readers:
             left = ProviderError("every reader left")
             self.fail(left, "abandoned")
@@ -242,7 +259,7 @@ class Fills:
 
     def open(self, job: Job[T], gate: Admission | None) -> Reader[T]:
         fill = None if job.per_call else self._joinable.get(job.identity)
-        if fill is None or fill.error is not None or self._may_be_purged(fill):
+        if fill is None or fill.error is not None or fill.trimmed or self._may_be_purged(fill):
             reader = Reader(self._start(job), Source.COMPUTED, gate)
         else:
             reader = Reader(fill, Source.JOINED, gate)

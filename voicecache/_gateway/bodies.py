@@ -10,10 +10,17 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import from_json
 
+from voicecache._gateway.admission import Reservation
 from voicecache._gateway.problems import Problem
 from voicecache._model.outcomes import Sharing
 
 READ_TIMEOUT = 30.0
+#: A call of 2,000 messages with 128 large tool schemas has about 40,000.
+MAX_VALUES = 100_000
+MAX_DIGITS = 100_000
+MAX_FIELDS = 256
+#: One of these comes before each value in an array or an object.
+_OPENERS = b",[{"
 #: Fields in which a client names its end user.
 END_USER = frozenset({"user", "safety_identifier"})
 #: Fields that say how to log or bill, and cannot change an answer.
@@ -28,13 +35,61 @@ class Shape(BaseModel):
     model_config = ConfigDict(strict=True, extra="ignore")
 
 
-async def read_fields(request: web.Request, limit: int, shape: type[Shape]) -> dict[str, Any]:
+async def read_body(request: web.Request, limit: int, reservation: Reservation) -> bytes:
+    """A declared length is reserved at once, so that many uploads do not all fail half way."""
+    if (request.content_length or 0) > limit:
+        raise _too_large(f"{limit} bytes")
+    reservation.hold(request.content_length or 0)
+    chunks, size = [], 0
     try:
-        fields = from_json(await _read(request, limit), allow_inf_nan=False)
+        async with asyncio.timeout(READ_TIMEOUT):
+            async for data in request.content.iter_any():
+                chunks.append(data)
+                size += len(data)
+                if size > limit:
+                    raise _too_large(f"{limit} bytes")
+                if size > reservation.memory.size:
+                    reservation.hold(size - reservation.memory.size)
+    except TimeoutError:
+        raise Problem(408, "request_timeout", "the body took too long to arrive") from None
+    except web.RequestPayloadError:
+        raise Problem(400, "invalid_request", "the body's encoding is broken") from None
+    return b"".join(chunks)
+
+
+def is_large(body: bytes) -> bool:
+    """Whether parsing and keying it may take more than a few milliseconds."""
+    return len(body) > 256 * 1024 or _count(body, _OPENERS) > 10_000
+
+
+def check_structure(body: bytes) -> int:
+    """Count the values in JSON without building them, and refuse too many.
+
+    A parsed `{}` is twenty times its size, and a number costs time by its digits.
+    """
+    # Without escaped quotes, every second piece is a string. A value has at most two: its name
+    # and itself. Past that, the last piece is the rest of the body, which is not looked at.
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    pieces = body.split(b'"', 4 * MAX_VALUES + 1)
+    syntax = b"".join(pieces[::2])
+    values = _count(syntax, _OPENERS)
+    if values > MAX_VALUES or len(pieces) > 4 * MAX_VALUES + 1:
+        raise _too_large(f"{MAX_VALUES} JSON values")
+    if _count(syntax, b"0123456789") > MAX_DIGITS:
+        raise _too_large(f"{MAX_DIGITS} digits in its numbers")
+    return values
+
+
+def parse_fields(body: bytes, shape: type[Shape]) -> dict[str, Any]:
+    try:
+        fields = from_json(body, allow_inf_nan=False)
     except ValueError as error:
         raise Problem(400, "invalid_json", f"the body is not valid JSON: {error}") from None
     if not isinstance(fields, dict):
         raise Problem(400, "invalid_json", "the body must be a JSON object")
+    if len(fields) > MAX_FIELDS:
+        raise _too_large(f"{MAX_FIELDS} fields")
     try:
         shape.model_validate(fields)
     except ValidationError as error:
@@ -71,17 +126,9 @@ def fingerprint(
     return hashlib.sha256(to_json(keyed)).hexdigest()
 
 
-async def _read(request: web.Request, limit: int) -> bytearray:
-    body = bytearray()
-    if (request.content_length or 0) <= limit:
-        try:
-            async with asyncio.timeout(READ_TIMEOUT):
-                while len(body) <= limit:
-                    if not (data := await request.content.readany()):
-                        return body
-                    body += data
-        except TimeoutError:
-            raise Problem(408, "request_timeout", "the body took too long to arrive") from None
-        except web.RequestPayloadError:
-            raise Problem(400, "invalid_request", "the body's encoding is broken") from None
-    raise Problem(413, "request_too_large", f"the body is larger than {limit} bytes")
+def _too_large(limit: str) -> Problem:
+    return Problem(413, "request_too_large", f"the body has more than {limit}")
+
+
+def _count(data: bytes, wanted: bytes) -> int:
+    return len(data) - len(data.translate(None, wanted))

@@ -30,7 +30,7 @@ class Calls:
         self._phones: dict[TwilioCall, Context] = {}
 
     def routes(self) -> list[web.RouteDef]:
-        routes = [web.get("/v1/conversation", self._owned(self._websocket), allow_head=False)]
+        routes = [web.get("/v1/conversation", self._shielded(self._websocket), allow_head=False)]
         section, converse = self._admission.config.twilio, self._application.on_phone
         if section is None or converse is None:
             return routes
@@ -43,14 +43,15 @@ class Calls:
         )
 
         async def stream(request: web.Request) -> web.StreamResponse:
-            with self._admission.slot():
+            with self._admission.admit(None) as reservation:
+                reservation.forward()
                 return await twilio.stream(request)
 
         async def answer(request: web.Request) -> web.StreamResponse:
-            with self._admission.slot():
+            with self._admission.admit(None):
                 return await twilio.answer(request)
 
-        get = web.get("/twilio", self._owned(stream), allow_head=False)
+        get = web.get("/twilio", self._shielded(stream), allow_head=False)
         return [*routes, get, web.post("/twilio", answer)]
 
     def reconfigure(self) -> None:
@@ -69,10 +70,10 @@ class Calls:
             for task in stuck:
                 task.cancel()
 
-    def _owned(
+    def _shielded(
         self, serve: Callable[[web.Request], Coroutine[Any, Any, web.StreamResponse]]
     ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-        """A dropped connection cancels its handler, but a call must still see its writes out."""
+        """Run a call in its own task, so that a dropped connection cannot cancel a write tool."""
 
         async def handler(request: web.Request) -> web.StreamResponse:
             task = asyncio.create_task(serve(request))
@@ -83,7 +84,9 @@ class Calls:
         return handler
 
     async def _websocket(self, request: web.Request) -> web.StreamResponse:
-        with self._admission.admit(request) as principal:
+        principal = self._admission.directory.authenticate(request)
+        with self._admission.admit(principal) as reservation:
+            reservation.forward()
             section = self._section
             context = principal.context(request, section.voice)
 
@@ -106,7 +109,7 @@ class Calls:
             )
 
     async def _drain(self, call: websocket.WebSocketCall) -> None:
-        """A client can connect again, so it is sent away at its first pause. A phone cannot."""
+        """In a drain, close a WebSocket call at its first pause: its client can reconnect."""
         await self._admission.draining.wait()
         await call.wait_idle()
         call.hang_up(WSCloseCode.GOING_AWAY, "shutting down")

@@ -10,6 +10,7 @@ from typing import Self
 from aiohttp import HttpVersion11, web
 
 from voicecache._cache.voice_cache import VoiceCache
+from voicecache._gateway.admission import Reservation
 from voicecache._gateway.principals import Principal
 from voicecache._gateway.problems import as_problem
 from voicecache._model.context import Context
@@ -46,13 +47,19 @@ class Delivery:
     """
 
     def __init__(
-        self, request: web.Request, cache: VoiceCache, principal: Principal, context: Context
+        self,
+        request: web.Request,
+        cache: VoiceCache,
+        principal: Principal,
+        context: Context,
+        reservation: Reservation,
     ) -> None:
+        self.reservation = reservation
         self.gate = cache.gate(context, principal)
         self.response: web.StreamResponse = _Response()
         #: Parameters for `Cache-Status`, once they are known.
         self.status = ""
-        #: Unix time from which the answer must not be sent.
+        #: Unix time from which the answer must not begin. Once begun, it is not cut for its age.
         self.expires = math.inf
         #: Ends a wait for the upstream when the key is revoked.
         self.on_revoked: Callable[[Refused], object] = lambda refusal: None
@@ -84,7 +91,7 @@ class Delivery:
             if at:
                 await asyncio.sleep(0)  # a long hit must not hold up other requests
             async with asyncio.timeout(WRITE_TIMEOUT):
-                await self.gate.admit(expires=self.expires)
+                await self.gate.admit()
                 await self.response.write(data[at : at + SLICE])
 
     async def finish(self) -> None:

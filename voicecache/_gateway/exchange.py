@@ -1,27 +1,18 @@
-"""One proxied request through the cache: a lookup, then a shared fill that stores whole answers."""
+"""A proxied request and its answer, as the cache sees them."""
 
-import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 
-from voicecache._fills.core import Core
-from voicecache._fills.fills import Job, Reader
-from voicecache._gateway.delivery import Delivery, cache_status
 from voicecache._gateway.upstream import Upstream
-from voicecache._model.context import Context
-from voicecache._model.outcomes import Source
-from voicecache._storage.vault import Codec, Entry, Fence, Found
-from voicecache.ports import Done, Key
+from voicecache._storage.vault import Codec
+from voicecache.ports import Key
 
 MAX_ANSWER = 64 * 2**20
 EVENT_STREAM = "text/event-stream"
-
-#: A fill's first item is the headers, and the rest is the body.
-Part = Mapping[str, str] | bytes
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -95,131 +86,3 @@ class Directives:
         given = {name.strip(): age for name, _, age in (word.partition("=") for word in words)}
         age = "0" if "no-cache" in given else given.get("max-age", "inf").strip(' "')
         return cls("no-store" in given, float(age) if age.isdecimal() or age == "inf" else 0.0)
-
-
-class Relay:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        #: The fills that have given their readers everything, and are now storing it.
-        self._storing: dict[Key, asyncio.Task[Any]] = {}
-
-    async def serve(
-        self, context: Context, exchange: Exchange, max_age: float, delivery: Delivery
-    ) -> None:
-        core = self._core
-        found: Found[Answer] | None = None
-        if exchange.keys:
-            # A client that asks again the moment it has read an answer should get a hit.
-            if storing := self._storing.get(exchange.keys[0]):
-                await asyncio.wait([storing], timeout=core.vault.store.lookup_timeout)
-            _, found = await core.lookup(context, exchange.keys, ANSWER, delivery.gate)
-            if found.entry and max(0, core.clock() - found.entry.created) < max_age:
-                await _send_stored(core, exchange, found.entry, delivery)
-                return
-        call = _Call(core, exchange, found.fence if found else None, self._storing)
-        may_join = exchange.shared_in_flight and max_age > 0
-        reader = core.fills.open(call.job(context, may_join), delivery.gate)
-        try:
-            delivery.on_revoked = reader.close
-            if found is not None and (found.entry or not max_age):
-                delivery.status = "fwd=request"
-            else:
-                delivery.status = cache_status(reader.source, found.outcome if found else None)
-            await _send_live(reader, delivery)
-        finally:
-            reader.close()
-        amount = reader.fill.done.tokens if reader.fill.done else 0
-        core.events.emit("use", kind=exchange.kind, outcome=reader.source, amount=amount)
-        await delivery.finish()
-
-
-async def _send_stored(
-    core: Core, exchange: Exchange, entry: Entry[Answer], delivery: Delivery
-) -> None:
-    answer, now = exchange.replay(entry.value), core.clock()
-    delivery.status = f"hit; ttl={int(entry.expires - now)}"
-    delivery.expires = entry.expires
-    delivery.describe({**answer.headers, "Age": str(max(0, int(now - entry.created)))})
-    delivery.response.content_length = len(answer.body)
-    await delivery.write(answer.body)
-    core.events.emit("use", kind=exchange.kind, outcome=Source.HIT, amount=answer.amount)
-    await delivery.finish()
-
-
-async def _send_live(reader: Reader[Part], delivery: Delivery) -> None:
-    while (part := await reader.next()) is not None:
-        if isinstance(part, bytes):
-            await delivery.write(part)
-        else:
-            delivery.describe(part)
-
-
-class _Call:
-    """The upstream's side of a miss."""
-
-    def __init__(
-        self,
-        core: Core,
-        exchange: Exchange,
-        fence: Fence | None,
-        storing: dict[Key, asyncio.Task[Any]],
-    ) -> None:
-        self._core = core
-        self._exchange = exchange
-        self._fence = fence
-        self._storing = storing
-        self._kept: Answer | None = None
-
-    def job(self, context: Context, may_join: bool) -> Job[Part]:
-        exchange = self._exchange
-        return Job(
-            kind=exchange.kind,
-            tenant=context.tenant,
-            provider=exchange.upstream.identity[1],
-            produce=self._produce,
-            commit=self._commit,
-            size=len,
-            max_size=MAX_ANSWER,
-            identity=(exchange.keys[-1], self._fence) if exchange.keys and may_join else None,
-            timeout=exchange.upstream.patience,
-        )
-
-    async def _produce(self) -> AsyncIterator[Part | Done]:
-        exchange, chunks = self._exchange, []
-        async with exchange.upstream.send(exchange.path, exchange.body) as response:
-            inspection = exchange.inspect(response.content_type)
-            headers = _passed_on(response, "Content-Type", "Content-Disposition")
-            live = headers | _passed_on(response, "X-Request-Id")
-            if response.content_type != EVENT_STREAM and "Content-Encoding" not in response.headers:
-                live |= _passed_on(response, "Content-Length")
-            yield live
-            async for data in response.content.iter_any():
-                chunks.append(data)
-                yield data
-                # Clients leave at a stream's last event, and a fill that nobody reads is
-                # abandoned. So nothing may be awaited between that event and `Done`.
-                if inspection.feed(data):
-                    break
-            chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
-            framed = chunked or response.content_length is not None
-        self._kept = inspection.verdict(Answer(headers, b"".join(chunks), 0), framed)
-        yield Done(truncated=self._kept is None, tokens=self._kept.amount if self._kept else 0)
-
-    async def _commit(self, parts: list[Any], done: Done) -> None:
-        keys, vault = self._exchange.keys, self._core.vault
-        task = asyncio.current_task()
-        if not keys or self._kept is None or task is None:
-            return
-        key = keys[-1] if self._kept.is_stream else keys[0]
-        self._storing[keys[0]] = task
-        try:
-            await vault.put(
-                key, ANSWER, vault.entry(key, self._kept, self._exchange.ttl), self._fence
-            )
-        finally:
-            if self._storing.get(keys[0]) is task:
-                del self._storing[keys[0]]
-
-
-def _passed_on(response: ClientResponse, *names: str) -> dict[str, str]:
-    return {name: response.headers[name] for name in names if name in response.headers}

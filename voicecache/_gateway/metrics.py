@@ -37,7 +37,9 @@ class Metrics:
             self._responses.labels(resource.canonical if resource else "", response.status).inc()
 
     async def page(self, request: web.Request) -> web.Response:
-        self._admission.directory.authenticate(request)
+        allowed = self._admission.directory.authenticate(request).section.may_read_metrics
+        if not (self._admission.single_tenant if allowed is None else allowed):
+            raise Problem(403, "permission_denied", "this key needs may_read_metrics")
         if self.on_event is None:
             raise Problem(501, "not_installed", str(MissingExtraError("/metrics", "prometheus")))
         from prometheus_client import CONTENT_TYPE_LATEST, generate_latest

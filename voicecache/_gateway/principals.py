@@ -1,8 +1,7 @@
 """Who is asking. Identity comes from the key and the configuration, never from a body."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 
 from aiohttp import web
 
@@ -25,7 +24,6 @@ class Principal:
 
     def __init__(self, section: PrincipalSection) -> None:
         self.section = section
-        self.open = 0
         self._revoked = False
         self._watchers: dict[object, Callable[[], None]] = {}
 
@@ -46,17 +44,6 @@ class Principal:
         if not self.section.may_share:
             raise Problem(403, "permission_denied", "this key may not share within its tenant")
         return Sharing.TENANT
-
-    @contextmanager
-    def slot(self) -> Iterator[None]:
-        limit = self.section.concurrency
-        if self.open >= limit:
-            raise Problem(429, "overloaded", f"this key has {limit} requests and calls open")
-        self.open += 1
-        try:
-            yield
-        finally:
-            self.open -= 1
 
     def revoke(self) -> None:
         self._revoked = True

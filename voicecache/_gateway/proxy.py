@@ -1,25 +1,35 @@
 """The OpenAI-compatible routes."""
 
 import math
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
 
 import aiohttp
 from aiohttp import web
 
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
-from voicecache._gateway.admission import AdmissionControl
-from voicecache._gateway.bodies import read_fields
+from voicecache._gateway.admission import AdmissionControl, Reservation
+from voicecache._gateway.bodies import check_structure, is_large, parse_fields, read_body
 from voicecache._gateway.chat import ChatShape, chat_exchange
 from voicecache._gateway.delivery import Delivery
-from voicecache._gateway.exchange import MAX_ANSWER, Directives, Relay
+from voicecache._gateway.exchange import MAX_ANSWER, Directives
 from voicecache._gateway.principals import Principal, single_header
 from voicecache._gateway.problems import Problem
 from voicecache._gateway.questions import DIALOGUE_STATE, answer_question, plain_question
+from voicecache._gateway.relay import Relay
+from voicecache._gateway.scheduler import Scheduler
 from voicecache._gateway.speech import SpeechShape, speech_exchange
 from voicecache._gateway.upstream import Upstream
-from voicecache._model.context import checked_name
+from voicecache._model.context import Context, checked_name
 from voicecache._model.errors import ProviderError
 from voicecache._model.outcomes import Sharing
+from voicecache._responses.cache import Question
+
+#: About what a JSON value takes as a Python object, beyond its text.
+PARSED_VALUE_BYTES = 100
+_ROUTES = {"speech": (SpeechShape, speech_exchange), "chat": (ChatShape, chat_exchange)}
 
 
 class Proxy:
@@ -29,7 +39,8 @@ class Proxy:
         self._admission = admission
         self._cache = cache
         self._core = cache._core
-        self._relay = Relay(self._core)
+        self._relay = Relay(self._core, admission.answers)
+        self._scheduler = Scheduler()
         self._session = session
         self.configure(admission.config)
 
@@ -49,41 +60,64 @@ class Proxy:
         ]
 
     async def _speech(self, request: web.Request) -> web.StreamResponse:
-        with self._admission.admit(request) as principal:
-            context, directives = principal.context(request), Directives.of(request)
-            upstream = self._upstream("speech")
-            fields = await read_fields(request, self._admission.config.max_body, SpeechShape)
-            sharing = self._sharing(request, principal, directives)
-            exchange = speech_exchange(self._core, upstream, context, sharing, fields)
-            with Delivery(request, self._cache, principal, context) as delivery:
-                await self._relay.serve(context, exchange, directives.max_age, delivery)
-            return delivery.response
+        return await self._post(request, "speech")
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
-        with self._admission.admit(request) as principal:
-            context, directives = principal.context(request), Directives.of(request)
-            upstream = self._upstream("chat")
-            fields = await read_fields(request, self._admission.config.max_body, ChatShape)
-            sharing, question = self._sharing(request, principal, directives), None
-            state = single_header(request, DIALOGUE_STATE)
-            any_will_do = not directives.no_store and directives.max_age == math.inf
-            if state is not None and self._admission.config.answers and any_will_do:
-                question = plain_question(fields, checked_name(DIALOGUE_STATE, state))
-            with Delivery(request, self._cache, principal, context) as delivery:
-                if question is None:
-                    exchange = chat_exchange(self._core, upstream, context, sharing, fields)
-                    await self._relay.serve(context, exchange, directives.max_age, delivery)
-                else:
-                    await answer_question(
-                        self._cache, upstream, context, sharing, fields, question, delivery
-                    )
+        return await self._post(request, "chat")
+
+    async def _post(self, request: web.Request, route: str) -> web.StreamResponse:
+        principal = self._admission.directory.authenticate(request)
+        with self._admission.admit(principal) as reservation:
+            context = principal.context(request)
+            serve = await self._prepare(request, route, principal, context, reservation)
+            with Delivery(request, self._cache, principal, context, reservation) as delivery:
+                await serve(delivery)
             return delivery.response
+
+    async def _prepare(
+        self,
+        request: web.Request,
+        route: str,
+        principal: Principal,
+        context: Context,
+        reservation: Reservation,
+    ) -> Callable[[Delivery], Awaitable[None]]:
+        """Read and key the request. Its parsed body is freed on return, before any long wait."""
+        upstream, directives = self._upstream(route), Directives.of(request)
+        shape, make_exchange = _ROUTES[route]
+        body = await read_body(request, self._admission.config.max_body, reservation)
+        async with self._scheduler.slice(context.tenant, is_large(body)) as running:
+            values = check_structure(body)
+            await running.pause()
+            fields = parse_fields(body, shape)
+            await running.pause()
+            sharing = self._sharing(request, principal, directives)
+            if route == "chat" and (question := self._question(request, fields, directives)):
+                # This path keeps the parsed body.
+                reservation.hold(len(body) + values * PARSED_VALUE_BYTES)
+                return partial(
+                    answer_question, self._cache, upstream, context, sharing, fields, question
+                )
+            exchange = make_exchange(self._core, upstream, context, sharing, fields)
+            return partial(self._relay.serve, context, exchange, directives.max_age)
+
+    def _question(
+        self, request: web.Request, fields: dict[str, Any], directives: Directives
+    ) -> Question | None:
+        state = single_header(request, DIALOGUE_STATE)
+        any_age = not directives.no_store and directives.max_age == math.inf
+        if state is None or not self._admission.config.answers or not any_age:
+            return None
+        return plain_question(fields, checked_name(DIALOGUE_STATE, state))
 
     async def _models(self, request: web.Request) -> web.StreamResponse:
         """Many clients list the models before anything else. The list is never stored."""
-        with self._admission.admit(request) as principal:
+        principal = self._admission.directory.authenticate(request)
+        with self._admission.admit(principal) as reservation:
             upstream = self._upstream(next(iter(self._upstreams), "chat"))
-            with Delivery(request, self._cache, principal, principal.context(request)) as delivery:
+            context = principal.context(request)
+            reservation.forward()
+            with Delivery(request, self._cache, principal, context, reservation) as delivery:
                 async with upstream.send("models", None) as response:
                     delivery.describe({"Content-Type": response.content_type})
                     async for data in response.content.iter_any():

@@ -19,7 +19,7 @@ from voicecache._gateway.exchange import EVENT_STREAM
 from voicecache._gateway.upstream import Upstream
 from voicecache._model.context import Context
 from voicecache._model.errors import ProviderError
-from voicecache._model.outcomes import Sharing
+from voicecache._model.outcomes import Sharing, Source
 from voicecache._responses.cache import Question, Step
 from voicecache._speech.text.normalisation import MAX_TEXT
 from voicecache.ports import Done, ToolCall
@@ -69,6 +69,8 @@ async def answer_question(
     ) as step:
         delivery.status = cache_status(step.source, step.lookup)
         delivery.expires = step.expires
+        if step.source in (Source.COMPUTED, Source.JOINED):
+            delivery.reservation.forward()
         top = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "created": int(time.time()),

@@ -23,6 +23,8 @@ from voicecache._model.events import logger
 
 #: Also how long a new connection may take over its first request's headers.
 KEEP_ALIVE = 75.0
+#: For each connection. It also bounds how much of a compressed body is inflated at a time.
+READ_BUFFER = 64 * 1024
 #: After the drain, for calls to close and for their writes to end.
 LAST_GRACE = 4.0
 #: Calls cross a network, and at 300 of them a full garbage collection takes up to 0.2 s.
@@ -47,7 +49,7 @@ class Gateway:
 
     def reload(self, config: Config) -> None:
         self._proxy.configure(config)
-        self._admission.config = config
+        self._admission.configure(config)
         revoked = self._admission.directory.replace(config.principals)
         if self._calls is not None:
             self._calls.reconfigure()
@@ -102,6 +104,7 @@ async def open_gateway(
             access_log=None,
             logger=_silent,
             keepalive_timeout=KEEP_ALIVE,
+            read_bufsize=READ_BUFFER,
             shutdown_timeout=0.25,
         )
         await runner.setup()

@@ -1,0 +1,194 @@
+"""One proxied request through the cache: a lookup, then a shared fill that stores whole answers."""
+
+import asyncio
+import weakref
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from aiohttp import ClientResponse
+
+from voicecache._fills.capacity import Quota
+from voicecache._fills.core import Core
+from voicecache._fills.fills import Fill, Job, Reader
+from voicecache._gateway.admission import ByteClaim
+from voicecache._gateway.delivery import Delivery, cache_status
+from voicecache._gateway.exchange import ANSWER, EVENT_STREAM, MAX_ANSWER, Answer, Exchange
+from voicecache._model.context import Context
+from voicecache._model.outcomes import Source
+from voicecache._storage.vault import Entry, Fence
+from voicecache.ports import Done, Key
+
+#: A fill's first item is the headers, and the rest is the body.
+Part = Mapping[str, str] | bytes
+#: The further copies of an answer that are in memory while it is being stored.
+STORING_COPIES = 2
+
+
+class Relay:
+    def __init__(self, core: Core, memory: Quota) -> None:
+        self._core = core
+        self._memory = memory
+        self._claims: dict[Fill[Part], ByteClaim] = {}
+        #: The fills that have given their readers everything, and are now storing it.
+        self._storing: dict[Key, asyncio.Task[Any]] = {}
+
+    async def serve(
+        self, context: Context, exchange: Exchange, max_age: float, delivery: Delivery
+    ) -> None:
+        core = self._core
+        fence, lookup, status = None, None, None
+        if exchange.keys:
+            # A client that asks again the moment it has read an answer should get a hit.
+            if storing := self._storing.get(exchange.keys[0]):
+                await asyncio.wait([storing], timeout=core.vault.store.lookup_timeout)
+            _, found = await core.lookup(context, exchange.keys, ANSWER, delivery.gate)
+            fence, lookup = found.fence, found.outcome
+            if found.entry and max(0, core.clock() - found.entry.created) < max_age:
+                if delivery.reservation.memory.grow(len(found.entry.value.body)):
+                    await _send_stored(core, exchange, found.entry, delivery)
+                    return
+                # From the upstream it can be sent in pieces, at the client's pace.
+                fence, status = None, "fwd=miss; detail=memory"
+            elif found.entry or not max_age:
+                status = "fwd=request"
+            del found
+        delivery.reservation.forward()
+        reader = self._open(context, exchange, fence, max_age, delivery)
+        try:
+            delivery.on_revoked = reader.close
+            delivery.status = status or cache_status(reader.source, lookup)
+            await _send_live(reader, delivery)
+        finally:
+            reader.close()
+            self._release_if_unused(reader.fill)
+        amount = reader.fill.done.tokens if reader.fill.done else 0
+        core.events.emit("use", kind=exchange.kind, outcome=reader.source, amount=amount)
+        await delivery.finish()
+
+    def _open(
+        self,
+        context: Context,
+        exchange: Exchange,
+        fence: Fence | None,
+        max_age: float,
+        delivery: Delivery,
+    ) -> Reader[Part]:
+        claim = ByteClaim(self._memory, context.tenant)
+        fetch = _Fetch(self._core, exchange, fence, claim, self._storing)
+        job = fetch.job(context, may_join=exchange.shared_in_flight and max_age > 0)
+        reader = self._core.fills.open(job, delivery.gate)
+        fill = reader.fill
+        if fill.job is job and fill.task is not None:
+            fetch.fill, self._claims[fill] = weakref.proxy(fill), claim
+            fill.task.add_done_callback(lambda _: self._release_if_unused(fill))
+        return reader
+
+    def _release_if_unused(self, fill: Fill[Part]) -> None:
+        if fill.task and fill.task.done() and not fill.readers and fill in self._claims:
+            self._claims.pop(fill).release()
+            fill.items.clear()
+
+
+async def _send_stored(
+    core: Core, exchange: Exchange, entry: Entry[Answer], delivery: Delivery
+) -> None:
+    answer, now = exchange.replay(entry.value), core.clock()
+    delivery.status = f"hit; ttl={int(entry.expires - now)}"
+    delivery.expires = entry.expires
+    delivery.describe({**answer.headers, "Age": str(max(0, int(now - entry.created)))})
+    delivery.response.content_length = len(answer.body)
+    await delivery.write(answer.body)
+    core.events.emit("use", kind=exchange.kind, outcome=Source.HIT, amount=answer.amount)
+    await delivery.finish()
+
+
+async def _send_live(reader: Reader[Part], delivery: Delivery) -> None:
+    while (part := await reader.next()) is not None:
+        if isinstance(part, bytes):
+            await delivery.write(part)
+        else:
+            delivery.describe(part)
+
+
+class _Fetch:
+    """The upstream's side of a miss.
+
+    The answer is collected while its tenant has memory for it. Past that it is only passed on, at
+    its clients' pace, so a shortage costs a later hit and never this answer.
+    """
+
+    #: A weak reference, as the fill holds this object through its job.
+    fill: Fill[Part]
+
+    def __init__(
+        self,
+        core: Core,
+        exchange: Exchange,
+        fence: Fence | None,
+        claim: ByteClaim,
+        storing: dict[Key, asyncio.Task[Any]],
+    ) -> None:
+        self._core = core
+        self._exchange = exchange
+        self._fence = fence
+        self._claim = claim
+        self._storing = storing
+        self._kept: Answer | None = None
+
+    def job(self, context: Context, may_join: bool) -> Job[Part]:
+        exchange = self._exchange
+        return Job(
+            kind=exchange.kind,
+            tenant=context.tenant,
+            provider=exchange.upstream.identity[1],
+            produce=self._produce,
+            commit=self._commit,
+            size=len,
+            max_size=MAX_ANSWER,
+            identity=(exchange.keys[-1], self._fence) if exchange.keys and may_join else None,
+            timeout=exchange.upstream.patience,
+        )
+
+    async def _produce(self) -> AsyncIterator[Part | Done]:
+        exchange, claim, collecting = self._exchange, self._claim, True
+        async with exchange.upstream.send(exchange.path, exchange.body) as response:
+            inspection = exchange.inspect(response.content_type)
+            headers = _passed_on(response, "Content-Type", "Content-Disposition")
+            live = headers | _passed_on(response, "X-Request-Id")
+            if response.content_type != EVENT_STREAM and "Content-Encoding" not in response.headers:
+                live |= _passed_on(response, "Content-Length")
+            yield live
+            async for data in response.content.iter_any():
+                collecting = collecting and claim.grow(len(data))
+                yield data
+                # Clients leave at a stream's last event, and a fill that nobody reads is
+                # abandoned. So nothing may be awaited between that event and `Done`.
+                if inspection.feed(data):
+                    break
+                if not collecting:
+                    await self.fill.trim()
+                    claim.release()
+            chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
+            framed = chunked or response.content_length is not None
+        collecting = collecting and claim.grow(STORING_COPIES * claim.size)
+        body = b"".join(it for it in self.fill.items if collecting and isinstance(it, bytes))
+        kept = inspection.verdict(Answer(headers, body, 0), framed)
+        self._kept = kept if collecting else None
+        yield Done(truncated=self._kept is None, tokens=kept.amount if kept else 0)
+
+    async def _commit(self, parts: list[Any], done: Done) -> None:
+        keys, vault = self._exchange.keys, self._core.vault
+        kept, self._kept, task = self._kept, None, asyncio.current_task()
+        if not keys or kept is None or task is None:
+            return
+        key = keys[-1] if kept.is_stream else keys[0]
+        self._storing[keys[0]] = task
+        try:
+            await vault.put(key, ANSWER, vault.entry(key, kept, self._exchange.ttl), self._fence)
+        finally:
+            if self._storing.get(keys[0]) is task:
+                del self._storing[keys[0]]
+
+
+def _passed_on(response: ClientResponse, *names: str) -> dict[str, str]:
+    return {name: response.headers[name] for name in names if name in response.headers}
