@@ -8,8 +8,9 @@
 They follow what the Pipecat and LiveKit clients send and parse. They are not the vendors.
 """
 
-from tests.vendors.chat import Call, Truncated
 from tests.vendors.server import Vendors
 from tests.vendors.tones import words
+from voicecache._emulators.chat import FunctionCall as Call
+from voicecache._emulators.chat import Truncated
 
 __all__ = ["Call", "Truncated", "Vendors", "words"]

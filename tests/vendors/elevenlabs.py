@@ -6,8 +6,8 @@ import json
 
 from aiohttp import web
 
-from tests.vendors.script import Fault, Speech
-from tests.vendors.wire import Contexts, b64, stream
+from voicecache._emulators.cartesia import Speech
+from voicecache._emulators.wire import Contexts, Fault, b64, stream
 
 BUFFERED_CHARACTERS = 120  # the first step of the default chunk_length_schedule
 

@@ -2,31 +2,14 @@
 
 import asyncio
 import io
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
 import soundfile
 
 from tests.vendors.tones import Tones, words
-
-
-class Fault(Exception):
-    """A planned failure has come up. `how` is "error" or "drop"."""
-
-    def __init__(self, how):
-        self.how = how
-
-
-@dataclass
-class Speech:
-    """One text that a vendor began to render. `body` is the message that carried it."""
-
-    route: str
-    text: str
-    voice: str
-    rate: int
-    body: dict
-    context: str = ""
+from voicecache._emulators.wire import Fault
 
 
 @dataclass
@@ -48,7 +31,7 @@ class Script:
         self.delay = 0.0  # seconds before the first word of each text
         self.word_delay = 0.0  # seconds before each word
         self.word_seconds = 0.1  # the length of each word's audio, 0.08 at least
-        self.reply = lambda body: "Hello there."  # see tests.vendors.chat
+        self.reply = lambda body: "Hello there."  # text, a Call, or a list of these
         self._tones = Tones()
         self._holds = {}
         self._faults = {}
@@ -78,6 +61,20 @@ class Script:
         message, or a broken connection where there is none. "drop" breaks the connection.
         """
         self._faults[kind, *words(word)] = how
+
+    def answer(self, body):
+        self.chats.append(body)
+        reply = self.reply(body)
+        return reply if isinstance(reply, list) else [reply]
+
+    def tokens(self, text, calls):
+        return self.paced("chat", re.findall(r"\s*\S+", text))
+
+    def context_cancelled(self, context):
+        self.cancelled.append(context)
+
+    def context_ended(self, context):
+        pass
 
     async def paced(self, kind, tokens):
         """Give out tokens, with the delays, pauses and failures that were planned."""

@@ -1,26 +1,28 @@
 """Every emulator on one free loopback port."""
 
-from aiohttp import web
-
-from tests.vendors import cartesia, chat, elevenlabs, speech
+from tests.vendors import elevenlabs, speech
 from tests.vendors.script import Script
+from voicecache._emulators import cartesia, chat, wire
 
 
 class Vendors(Script):
     """`url` and `ws_url` have no path. See `Script` for the logs and the controls."""
 
+    def routes(self):
+        return [
+            *cartesia.routes(lambda key: self),
+            *chat.routes(lambda key: self),
+            *elevenlabs.routes(self),
+            *speech.routes(self),
+        ]
+
     async def __aenter__(self):
-        app = web.Application()
-        for vendor in (cartesia, elevenlabs, speech, chat):
-            app.add_routes(vendor.routes(self))
-        self._runner = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05
-        )
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        port = self._runner.addresses[0][1]
+        listener = wire.listen()
+        port = listener.getsockname()[1]
         self.url, self.ws_url = f"http://127.0.0.1:{port}", f"ws://127.0.0.1:{port}"
+        self._serving = wire.serving(self.routes(), listener)
+        await self._serving.__aenter__()
         return self
 
     async def __aexit__(self, *error):
-        await self._runner.cleanup()
+        await self._serving.__aexit__(None, None, None)

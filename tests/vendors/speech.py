@@ -2,8 +2,8 @@
 
 from aiohttp import web
 
-from tests.vendors.script import Speech
-from tests.vendors.wire import b64, event, stream
+from voicecache._emulators.cartesia import Speech
+from voicecache._emulators.wire import b64, event, stream
 
 
 def routes(script):

@@ -13,8 +13,8 @@ from pipecat.services.tts_service import TTSService
 from tests.runtimes.pipecat.rig import SERVICES, Line, each, warm
 from tests.support import survivors
 from tests.vendors import Vendors, words
-from tests.vendors.script import Speech
 from voicecache import LeasedAuthority, VoiceCache
+from voicecache._emulators.cartesia import Speech
 
 
 class Own(TTSService):
