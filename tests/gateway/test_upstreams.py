@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 from tests.gateway.support import CHAT, SPEECH, chat, front, speech, stalled_reader
 from tests.runtimes.sockets.peers import serving, until
 from voicecache._gateway import delivery
-from voicecache._gateway.completions import Assembly, as_stream, event
+from voicecache._openai.assembly import Assembly
+from voicecache._openai.completions import as_stream
+from voicecache._openai.events import EventReader, event
 
 DONE = b"data: [DONE]\n\n"
 SSE = "text/event-stream"
@@ -218,7 +220,8 @@ def test_a_completion_survives_being_streamed_however_the_bytes_are_cut(texts, s
     completion = {"id": "1", "object": "chat.completion", "usage": {"total_tokens": 3}}
     completion |= {"citations": ["a"], "choices": choices}
     events = (b": keep-alive\n\n" + as_stream(completion, True)).replace(b"\n", ending)
-    assembly = Assembly()
+    reader, assembly = EventReader(), Assembly()
     for at in range(0, len(events), size):
-        assembly.feed(events[at : at + size])
+        for each in reader.feed(events[at : at + size]):
+            assembly.add(each)
     assert (assembly.completion(), assembly.ended, assembly.lossless) == (completion, True, True)

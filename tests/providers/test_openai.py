@@ -126,14 +126,13 @@ async def test_a_reply_that_was_cut_off_is_marked_and_proposes_nothing(finish):
     "ending",
     [
         [],
-        [b"data: [DONE]\n\n"],
         [DROP],
         [b'data: {"error": {"message": "sk-secret"}}\n\n'],
         [b"data: {not json\n\n"],
         [b"data: [1]\n\n"],
         [b"data: " + b"x" * 2**21],
     ],
-    ids=range(7),
+    ids=range(6),
 )
 async def test_a_stream_that_breaks_fails_without_a_retry(ending):
     async with serving([GOOD[0], *ending], GOOD) as (url, requests):

@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from voicecache._gateway.admission import Reservation
 from voicecache._gateway.problems import Problem
 from voicecache._model.outcomes import Sharing
+from voicecache._openai.requests import END_USER, is_operational
 
 READ_TIMEOUT = 30.0
 #: A call of 2,000 messages with 128 large tool schemas has about 40,000.
@@ -21,10 +22,6 @@ MAX_DIGITS = 100_000
 MAX_FIELDS = 256
 #: One of these comes before each value in an array or an object.
 _OPENERS = b",[{"
-#: Fields in which a client names its end user.
-END_USER = frozenset({"user", "safety_identifier"})
-#: Fields that say how to log or bill, and cannot change an answer.
-OPERATIONAL = frozenset({"metadata", "store", "service_tier"})
 
 _encoder = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 
@@ -118,10 +115,9 @@ def fingerprint(
     keyed = [
         (name, fields[name])
         for name in sorted(fields)
-        if name not in OPERATIONAL
+        if not is_operational(name)
         and (name not in END_USER or (private and fields[name] is not None))
         and name not in also_operational
-        and not name.startswith("prompt_cache_")
     ]
     return hashlib.sha256(to_json(keyed)).hexdigest()
 

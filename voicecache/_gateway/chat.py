@@ -1,34 +1,35 @@
 """`POST /v1/chat/completions`. An entry is one whole reply, whether or not it was streamed."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
-from pydantic import Field, field_validator
-from pydantic_core import from_json
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
 
 from voicecache._fills.core import Core
 from voicecache._gateway.bodies import Shape, fingerprint, to_json
-from voicecache._gateway.completions import Assembly, as_stream, is_reusable, total_tokens
-from voicecache._gateway.exchange import EVENT_STREAM, Answer, Exchange
+from voicecache._gateway.exchange import Answer, Exchange
 from voicecache._gateway.upstream import Upstream
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Sharing
+from voicecache._openai.assembly import Assembly
+from voicecache._openai.completions import as_stream, total_tokens
+from voicecache._openai.events import EVENT_STREAM, EventReader, parsed
+from voicecache._openai.expectation import Expectation
+from voicecache._openai.requests import FORM, without_call_ids
 from voicecache.ports import Key
 
-#: Fields that choose the form of a reply and not its words.
-FORM = ("stream", "stream_options")
+
+def _text_or_parts(content: object) -> object:
+    if not isinstance(content, str | list | None):
+        raise ValueError("it must be a string or a list of parts")
+    return content
 
 
-class _Message(Shape):
+# Not a model, which takes several times as long to check, and a request may hold thousands.
+class _Message(TypedDict):
     role: Annotated[str, Field(min_length=1)]
-    content: Any = None
-
-    @field_validator("content")
-    @classmethod
-    def _is_text_or_parts(cls, content: object) -> object:
-        if not isinstance(content, str | list | None):
-            raise ValueError("it must be a string or a list of parts")
-        return content
+    content: NotRequired[Annotated[Any, AfterValidator(_text_or_parts)]]
 
 
 class _StreamOptions(Shape):
@@ -52,11 +53,12 @@ def chat_exchange(
     core: Core, upstream: Upstream, context: Context, sharing: Sharing, fields: dict[str, Any]
 ) -> Exchange:
     streaming, include_usage = bool(fields.get("stream")), wants_usage(fields)
+    expected = Expectation(fields)
 
     def replay(answer: Answer) -> Answer:
         if not streaming or answer.is_stream:
             return answer
-        body = as_stream(from_json(answer.body), include_usage)
+        body = as_stream(parsed(answer.body), include_usage)
         return replace(answer, headers={"Content-Type": EVENT_STREAM}, body=body)
 
     return Exchange(
@@ -66,7 +68,9 @@ def chat_exchange(
         body=to_json(fields),
         keys=[] if sharing is Sharing.NONE else _keys(core, upstream, context, sharing, fields),
         ttl=core.settings.response_ttl,
-        inspect=lambda kind: _Streamed(streaming) if kind == EVENT_STREAM else _Whole(),
+        inspect=lambda kind: (
+            _Streamed(expected, streaming) if kind == EVENT_STREAM else _Whole(expected)
+        ),
         replay=replay,
         shared_in_flight=not offers_tools(fields),
     )
@@ -98,37 +102,53 @@ def _keys(
     question = last_question(fields)
     topic = core.keys.text_topic(context.tenant, question or "")
     access = sorted(context.permissions), context.locale, context.source_revision
-    reply = "proxy", access, upstream.identity, fingerprint(fields, sharing, FORM)
+    reply = "proxy", access, upstream.identity, chat_fingerprint(fields, sharing)
     contents: list[object] = [reply]
     if fields.get("stream"):
         contents.append((*reply, fields.get("stream_options")))
     return [core.keys.scoped(context, "response", sharing, topic, each) for each in contents]
 
 
+def chat_fingerprint(fields: dict[str, Any], sharing: Sharing) -> str:
+    return fingerprint(fields | {"messages": without_call_ids(fields["messages"])}, sharing, FORM)
+
+
+def _is_storable(completion: Any, expected: Expectation) -> bool:
+    """The gateway cannot tell a read from a write, so it stores no proposal."""
+    return expected.is_met_by(completion) and not any(
+        choice["message"].get("tool_calls") for choice in completion["choices"]
+    )
+
+
 class _Whole:
+    def __init__(self, expected: Expectation) -> None:
+        self._expected = expected
+
     def feed(self, data: bytes) -> bool:
         return False
 
     def verdict(self, answer: Answer, framed: bool) -> Answer | None:
-        try:
-            completion = from_json(answer.body, allow_inf_nan=False)
-        except ValueError:
+        completion = parsed(answer.body)
+        if not _is_storable(completion, self._expected):
             return None
-        return replace(answer, amount=total_tokens(completion)) if is_reusable(completion) else None
+        return replace(answer, amount=total_tokens(completion))
 
 
 class _Streamed:
-    def __init__(self, wanted: bool) -> None:
+    def __init__(self, expected: Expectation, wanted: bool) -> None:
+        self._expected = expected
         self._wanted = wanted
+        self._reader = EventReader()
         self._assembly = Assembly()
 
     def feed(self, data: bytes) -> bool:
-        self._assembly.feed(data)
+        for chunk in self._reader.feed(data):
+            self._assembly.add(chunk)
         return self._assembly.ended
 
     def verdict(self, answer: Answer, framed: bool) -> Answer | None:
         completion = self._assembly.completion()
-        if self._assembly.failed or not self._wanted or not is_reusable(completion):
+        if self._assembly.failed or not (self._wanted and _is_storable(completion, self._expected)):
             return None
         tokens = total_tokens(completion)
         if self._assembly.lossless:

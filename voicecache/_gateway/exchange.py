@@ -8,11 +8,11 @@ from typing import Protocol
 from aiohttp import web
 
 from voicecache._gateway.upstream import Upstream
+from voicecache._openai.events import EVENT_STREAM
 from voicecache._storage.vault import Codec
 from voicecache.ports import Key
 
 MAX_ANSWER = 64 * 2**20
-EVENT_STREAM = "text/event-stream"
 
 
 @dataclass(frozen=True, slots=True, repr=False)

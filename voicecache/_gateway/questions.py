@@ -6,25 +6,26 @@ Its entries hold text, so on this path the gateway writes the reply's JSON, on a
 import time
 import uuid
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
-
-from pydantic_core import from_json
 
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._gateway.bodies import fingerprint, to_json
-from voicecache._gateway.chat import FORM, offers_tools, wants_usage
-from voicecache._gateway.completions import LAST_EVENT, NO_USAGE, event
+from voicecache._gateway.chat import chat_fingerprint, offers_tools, wants_usage
 from voicecache._gateway.delivery import Delivery, cache_status
-from voicecache._gateway.exchange import EVENT_STREAM
+from voicecache._gateway.problems import UpstreamProblem
 from voicecache._gateway.upstream import Upstream
 from voicecache._model.context import Context
-from voicecache._model.errors import ProviderError
 from voicecache._model.outcomes import Sharing, Source
+from voicecache._openai.completions import NO_USAGE, chunk_event, last_events
+from voicecache._openai.events import EVENT_STREAM, parsed
+from voicecache._openai.expectation import Expectation
+from voicecache._openai.http import read_body
+from voicecache._openai.steps import UNKNOWN_FIELD, WITH_USAGE, read_step, wire_call, wire_message
 from voicecache._responses.cache import Question, Step
 from voicecache._speech.text.normalisation import MAX_TEXT
-from voicecache.ports import Done, ToolCall
-from voicecache.providers._http import server_events
-from voicecache.providers._openai import _ChatStream
+from voicecache.ports import Done, Message, ToolCall
 
 DIALOGUE_STATE = "VoiceCache-Dialogue-State"
 #: A request with one of these expects more than plain text, or something else.
@@ -55,13 +56,13 @@ async def answer_question(
 ) -> None:
     *earlier, last = fields["messages"]
     setting = fields | {"messages": [*earlier, last | {"content": None}]}
-    body = to_json(fields | {"stream": True, "stream_options": {"include_usage": True}})
-    usage = dict(NO_USAGE)
+    body = to_json(fields | {"stream": True} | WITH_USAGE)
+    expected, usage = Expectation(fields), dict(NO_USAGE)
     async with cache.responses.step(
         context,
-        lambda: _ask(upstream, body, usage),
+        lambda: _ask(upstream, body, expected, usage),
         revision=f"proxy-{fingerprint({'upstream': upstream.identity}, sharing)}",
-        request=fingerprint(setting, sharing, FORM),
+        request=chat_fingerprint(setting, sharing),
         question=question,
         offers_writes=offers_tools(fields),
         sharing=sharing,
@@ -75,78 +76,60 @@ async def answer_question(
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "created": int(time.time()),
             "model": fields["model"],
+            "object": "chat.completion",
+            "usage": usage,
         }
         if fields.get("stream"):
-            await _send_stream(step, top, usage if wants_usage(fields) else None, delivery)
+            await _send_stream(step, top, wants_usage(fields), delivery)
         else:
-            await _send_whole(step, top, usage, delivery)
+            await _send_whole(step, top, delivery)
     await delivery.finish()
 
 
 async def _ask(
-    upstream: Upstream, body: bytes, usage: dict[str, Any]
+    upstream: Upstream, body: bytes, expected: Expectation, usage: dict[str, Any]
 ) -> AsyncIterator[str | ToolCall | Done]:
-    stream = _ChatStream()
-    async with upstream.send("chat/completions", body) as response:
-        async for data in server_events(response):
-            if data == b"[DONE]":
-                break
-            try:
-                chunk = from_json(data, allow_inf_nan=False)
-                text = stream.take(chunk)
-                usage.update(chunk.get("usage") or {})
-            except (ValueError, TypeError, AttributeError):
-                raise ProviderError("the upstream sent a malformed chunk") from None
-            if text:
-                yield text
-    if stream.finish is None:
-        raise ProviderError("the upstream's stream ended before its reply did")
-    for call in () if stream.truncated else stream.calls.values():
-        yield ToolCall(**call)
-    yield Done(truncated=stream.truncated, tokens=stream.tokens)
+    async with AsyncExitStack() as stack:
+        send = partial(upstream.send, "chat/completions")
+        try:
+            response = await stack.enter_async_context(send(body))
+        except UpstreamProblem as problem:
+            if problem.status not in UNKNOWN_FIELD:
+                raise
+            body = to_json({k: v for k, v in parsed(body).items() if k not in WITH_USAGE})
+            response = await stack.enter_async_context(send(body))
+        async for item in read_step(read_body(response, upstream.silence), expected, usage):
+            if isinstance(item, Done):
+                await stack.aclose()  # keeps the connection
+            yield item
 
 
-async def _send_whole(
-    step: Step, top: dict[str, Any], usage: dict[str, Any], delivery: Delivery
-) -> None:
+async def _send_whole(step: Step, top: dict[str, Any], delivery: Delivery) -> None:
     items = [item async for item in step]
-    calls = [_wire_call(item) for item in items if isinstance(item, ToolCall)]
+    calls = tuple(item for item in items if isinstance(item, ToolCall))
     text = "".join(item for item in items if isinstance(item, str))
-    message: dict[str, Any] = {"role": "assistant", "content": text}
-    if calls:
-        message |= {"content": text or None, "tool_calls": calls}
+    message = wire_message(Message(role="assistant", content=text, tool_calls=calls))
     choice = {"index": 0, "message": message, "finish_reason": _finish(step, len(calls))}
     delivery.describe({"Content-Type": "application/json"})
-    await delivery.write(
-        to_json(top | {"object": "chat.completion", "choices": [choice], "usage": usage})
-    )
+    await delivery.write(to_json(top | {"choices": [choice]}))
 
 
 async def _send_stream(
-    step: Step, top: dict[str, Any], usage: dict[str, Any] | None, delivery: Delivery
+    step: Step, top: dict[str, Any], include_usage: bool, delivery: Delivery
 ) -> None:
-    top = top | {"object": "chat.completion.chunk"}
-    role, calls = {"role": "assistant"}, 0
-
-    def chunk(delta: dict[str, Any], finish: str | None = None) -> bytes:
-        choice = {"index": 0, "delta": role | delta, "finish_reason": finish}
-        role.clear()
-        return event(top | {"choices": [choice]})
-
+    role: dict[str, Any] = {"role": "assistant"}
+    calls = 0
     delivery.describe({"Content-Type": EVENT_STREAM})
     async for item in step:
         if isinstance(item, str):
-            await delivery.write(chunk({"content": item}))
+            await delivery.write(chunk_event(top, role | {"content": item}))
         else:
-            await delivery.write(chunk({"tool_calls": [{"index": calls, **_wire_call(item)}]}))
+            call = {"index": calls, **wire_call(item)}
+            await delivery.write(chunk_event(top, role | {"tool_calls": [call]}))
             calls += 1
-    counted = b"" if usage is None else event(top | {"choices": [], "usage": usage})
-    await delivery.write(chunk({}, _finish(step, calls)) + counted + LAST_EVENT)
-
-
-def _wire_call(call: ToolCall) -> dict[str, Any]:
-    function = {"name": call.name, "arguments": call.arguments}
-    return {"id": call.id, "type": "function", "function": function}
+        role = {}
+    ending = chunk_event(top, role, {"finish_reason": _finish(step, calls)})
+    await delivery.write(ending + last_events(top, include_usage))
 
 
 def _finish(step: Step, calls: int) -> str:

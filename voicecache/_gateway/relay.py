@@ -12,9 +12,11 @@ from voicecache._fills.core import Core
 from voicecache._fills.fills import Fill, Job, Reader
 from voicecache._gateway.admission import ByteClaim
 from voicecache._gateway.delivery import Delivery, cache_status
-from voicecache._gateway.exchange import ANSWER, EVENT_STREAM, MAX_ANSWER, Answer, Exchange
+from voicecache._gateway.exchange import ANSWER, MAX_ANSWER, Answer, Exchange
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Source
+from voicecache._openai.events import EVENT_STREAM
+from voicecache._openai.http import is_framed, read_body
 from voicecache._storage.vault import Entry, Fence
 from voicecache.ports import Done, Key
 
@@ -158,7 +160,7 @@ class _Fetch:
             if response.content_type != EVENT_STREAM and "Content-Encoding" not in response.headers:
                 live |= _passed_on(response, "Content-Length")
             yield live
-            async for data in response.content.iter_any():
+            async for data in read_body(response, exchange.upstream.silence):
                 collecting = collecting and claim.grow(len(data))
                 yield data
                 # Clients leave at a stream's last event, and a fill that nobody reads is
@@ -168,8 +170,7 @@ class _Fetch:
                 if not collecting:
                     await self.fill.trim()
                     claim.release()
-            chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
-            framed = chunked or response.content_length is not None
+            framed = is_framed(response)
         collecting = collecting and claim.grow(STORING_COPIES * claim.size)
         body = b"".join(it for it in self.fill.items if collecting and isinstance(it, bytes))
         kept = inspection.verdict(Answer(headers, body, 0), framed)

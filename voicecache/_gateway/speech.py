@@ -8,12 +8,12 @@ from pydantic import Field, field_validator
 
 from voicecache._fills.core import Core
 from voicecache._gateway.bodies import Shape, fingerprint, to_json
-from voicecache._gateway.event_stream import END, EventReader
-from voicecache._gateway.exchange import EVENT_STREAM, Answer, Exchange
+from voicecache._gateway.exchange import Answer, Exchange
 from voicecache._gateway.upstream import Upstream
 from voicecache._model.context import Context
 from voicecache._model.errors import ProviderError
 from voicecache._model.outcomes import Sharing
+from voicecache._openai.events import END, EVENT_STREAM, EventReader
 from voicecache._speech.text.normalisation import MAX_TEXT
 
 # A server that streams a WAV cannot know its length, and writes 0 or something near 2 or 4 GiB.

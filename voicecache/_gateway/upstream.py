@@ -1,6 +1,5 @@
 """The server behind a proxy route. It gets the gateway's key and none of the client's headers."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
@@ -10,6 +9,7 @@ from yarl import URL
 
 from voicecache._config.providers import ChatSection, SpeechSection
 from voicecache._gateway.problems import Problem, UpstreamProblem
+from voicecache._openai.http import deadlines, reusing
 
 CONNECT_TIMEOUT = 10.0
 #: Longer than a provider's default, as a reply that is not streamed comes all at once.
@@ -32,11 +32,11 @@ class Upstream:
         url = URL(config.url or "")
         self._address = cache(lambda path: (url / path).with_query(url.query))
         self._key = key = config.key
-        silence = config.timeout if "timeout" in config.model_fields_set else SILENCE
+        self.silence = silence = config.timeout if "timeout" in config.model_fields_set else SILENCE
         self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         if key:
             self._headers["Authorization"] = f"Bearer {key}"
-        self._timeout = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=silence)
+        self._timeout = deadlines(CONNECT_TIMEOUT, silence)
         #: For a fill's own watchdog, which should not be the first to notice a silence.
         self.patience = CONNECT_TIMEOUT + silence + 1
         #: Who answers, as it enters keys.
@@ -54,17 +54,10 @@ class Upstream:
                 timeout=self._timeout,
                 allow_redirects=False,
             )
-            try:
+            with reusing(response):
                 if response.status != 200:
                     raise await self._refusal(response)
                 yield response
-            except BaseException:
-                response.close()
-                raise
-            # A stream's last event can come just before the end of its body. If that end arrives
-            # in time, the connection is used again.
-            if response.connection is not None:
-                asyncio.get_running_loop().call_later(1.0, response.release)
         except TimeoutError:
             raise Problem(504, "upstream_timeout", "the upstream was silent for too long") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:

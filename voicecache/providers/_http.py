@@ -2,16 +2,26 @@
 
 import asyncio
 import math
+import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
 
 import aiohttp
 from yarl import URL
 
 from voicecache._model.errors import InputError, ProviderError
+from voicecache._openai.http import deadlines, reusing
 
 MAX_RETRY_WAIT = 2.0
-MAX_EVENT = 2**20
+
+
+class StatusError(ProviderError):
+    """The body is left out, because servers quote the prompt and the key in it."""
+
+    def __init__(self, endpoint: str, status: int) -> None:
+        super().__init__(f"{endpoint} answered with status {status}")
+        self.status = status
 
 
 class Endpoint:
@@ -29,7 +39,8 @@ class Endpoint:
         if api_key and (self.url.user or self.url.password):
             raise InputError("give either an api_key or a user and password in the URL")
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._timeout = aiohttp.ClientTimeout(connect=timeout, sock_read=timeout)
+        self.silence = timeout
+        self._timeout = deadlines(timeout, timeout)
         self._retries = retries
         self._session: aiohttp.ClientSession | None = None
         #: The address without credentials, for messages and revisions.
@@ -40,7 +51,7 @@ class Endpoint:
         self, path: str, body: Mapping[str, object]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            async with await self._send(path, body) as response:
+            with reusing(await self._send(path, body)) as response:
                 yield response
         except aiohttp.ClientConnectorError as error:
             raise ProviderError(f"{self.name} failed: {type(error).__name__}") from error.os_error
@@ -78,40 +89,24 @@ class Endpoint:
                     return response
                 response.release()
                 wait = _asked_wait(response.headers, wait)
-                passing = response.status in (408, 409, 429) or response.status >= 500
-                if last or not passing or wait > MAX_RETRY_WAIT:
-                    # The body is left out, because servers quote the prompt and the key in it.
-                    raise ProviderError(f"{self.name} answered with status {response.status}")
+                if last or not _may_retry(response) or wait > MAX_RETRY_WAIT:
+                    raise StatusError(self.name, response.status)
             await asyncio.sleep(min(wait, MAX_RETRY_WAIT))
             attempt += 1
 
 
+def _may_retry(response: aiohttp.ClientResponse) -> bool:
+    advice = response.headers.get("x-should-retry")
+    if advice in ("true", "false"):
+        return advice == "true"
+    return response.status in (408, 409, 429) or response.status >= 500
+
+
 def _asked_wait(headers: Mapping[str, str], otherwise: float) -> float:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        try:
+        with suppress(KeyError, ValueError):
             return max(0.0, float(headers[name]) * unit)
-        except (KeyError, ValueError):
-            continue
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get("retry-after", "")):
+            return max(0.0, mktime_tz(date) - time.time())
     return otherwise
-
-
-async def server_events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """The data of each complete server-sent event."""
-    data: list[bytes] = []
-    size = 0
-    # Not `readline`: in aiohttp 3.12 its limit on a line cannot be set.
-    unfinished = bytearray()
-    async for chunk in response.content.iter_any():
-        *tails, rest = chunk.split(b"\n")
-        for tail in tails:
-            line = bytes(unfinished + tail).removesuffix(b"\r")
-            unfinished.clear()
-            if line.startswith(b"data:"):
-                data.append(line[5:].removeprefix(b" "))
-                size += len(line)
-            elif not line and data:
-                yield b"\n".join(data)
-                data, size = [], 0
-        unfinished += rest
-        if size + len(unfinished) > MAX_EVENT:
-            raise ProviderError(f"a streamed event is larger than {MAX_EVENT} bytes")

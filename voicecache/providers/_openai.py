@@ -3,25 +3,20 @@
 import hashlib
 import json
 from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, Literal, Self
 
 from voicecache._model.context import checked_name
 from voicecache._model.errors import InputError, ProviderError
 from voicecache._model.keys import encode
-from voicecache.ports import (
-    Audio,
-    AudioFormat,
-    Done,
-    Message,
-    ModelRequest,
-    SpeechRequest,
-    ToolCall,
-)
-from voicecache.providers._http import Endpoint, server_events
+from voicecache._openai.events import parsed
+from voicecache._openai.expectation import Expectation
+from voicecache._openai.http import is_framed, read_body
+from voicecache._openai.steps import UNKNOWN_FIELD, WITH_USAGE, read_step, wire_message, wire_tool
+from voicecache.ports import Audio, AudioFormat, Done, ModelRequest, SpeechRequest, ToolCall
+from voicecache.providers._http import Endpoint, StatusError
 
-MAX_TOOL_CALLS = 2**18
-#: The finish reasons of a whole reply. The last two come from other servers than OpenAI's.
-NATURAL_ENDS = ("stop", "tool_calls", "eos", "eos_token")
 _NOT_PCM = ("json", "mpeg", "mp3", "mp4", "ogg", "opus", "webm", "flac", "aac")
 
 
@@ -75,107 +70,36 @@ class OpenAIChat(_Client):
         retries: int = 2,
     ) -> None:
         fields = {"model": checked_name("model", model), "stream": True}
-        options = {"stream_options": {"include_usage": True}, **(options or {})}
+        options = {**WITH_USAGE, **(options or {})}
         reserved = ("messages", "tools", "n", "cache_salt")
         super().__init__(
             Endpoint(url, api_key, timeout, retries), revision, fields, options, reserved
         )
         self._salted = cache_salt
+        if not self._fields["stream_options"]:
+            del self._fields["stream_options"]
 
     async def respond(self, request: ModelRequest) -> AsyncIterator[str | ToolCall | Done]:
-        body = self._fields | {"messages": [_message(each) for each in request.messages]}
+        body = self._fields | {"messages": [wire_message(each) for each in request.messages]}
         if request.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": tool.name,
-                        "description": tool.description,
-                        "parameters": tool.parameters,
-                    },
-                }
-                for tool in request.tools
-            ]
+            body["tools"] = [wire_tool(tool) for tool in request.tools]
         if self._salted:
             body["cache_salt"] = request.cache_salt
-        stream = _ChatStream()
-        async with self._endpoint.post("chat/completions", body) as response:
-            # Read to the end of the body, so that the connection can be used again.
-            async for data in server_events(response):
-                try:
-                    text = "" if data == b"[DONE]" else stream.take(json.loads(data))
-                except (ValueError, TypeError, AttributeError, RecursionError):
-                    raise ProviderError(f"{self._endpoint.name} sent a malformed chunk") from None
-                if text:
-                    yield text
-        if stream.finish is None:
-            raise ProviderError(f"the stream from {self._endpoint.name} ended before the reply did")
-        if not stream.truncated:
-            for call in stream.calls.values():
-                yield ToolCall(**call)
-        yield Done(truncated=stream.truncated, tokens=stream.tokens)
-
-
-class _ChatStream:
-    """What the chunks of one reply add up to."""
-
-    def __init__(self) -> None:
-        self.calls: dict[int, dict[str, str]] = {}
-        self._latest: dict[object, dict[str, str]] = {}
-        self.finish: str | None = None
-        self.tokens = 0
-        self._size = 0
-
-    @property
-    def truncated(self) -> bool:
-        return self.finish not in NATURAL_ENDS
-
-    def take(self, chunk: Any) -> str:
-        if chunk.get("error"):
-            raise ProviderError("the model reported an error in the middle of its reply")
-        self.tokens = int((chunk.get("usage") or {}).get("total_tokens") or self.tokens)
-        text = ""
-        for choice in chunk.get("choices") or ():
-            self.finish = choice.get("finish_reason") or self.finish
-            delta = choice.get("delta") or {}
-            text += delta.get("content") or delta.get("refusal") or ""
-            for part in delta.get("tool_calls") or ():
-                self._add(part)
-        return text
-
-    def _add(self, part: Any) -> None:
-        function = part.get("function") or {}
-        arguments = function.get("arguments") or ""
-        self._size += len(arguments) + 1
-        if self._size > MAX_TOOL_CALLS:
-            raise ProviderError(f"the model's tool calls are over {MAX_TOOL_CALLS} characters")
-        index, named, name = part.get("index"), part.get("id") or "", function.get("name") or ""
-        call = self._latest.get(index)
-        # Some servers give every call the index 0, or none, and tell them apart by id alone.
-        if call is None or (name and named and call["id"] not in ("", named)):
-            call = {"id": "", "name": "", "arguments": ""}
-            self._latest[index] = self.calls[len(self.calls)] = call
-        call["id"] = call["id"] or named
-        if name != call["name"]:  # others repeat the name in every chunk
-            call["name"] += name
-        call["arguments"] += arguments
-
-
-def _message(message: Message) -> dict[str, Any]:
-    fields: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.tool_calls:
-        fields["content"] = message.content or None
-        fields["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": call.arguments},
-            }
-            for call in message.tool_calls
-        ]
-    if message.tool_call_id:
-        fields["tool_call_id"] = message.tool_call_id
-    return fields
+        async with AsyncExitStack() as stack:
+            post = partial(self._endpoint.post, "chat/completions", body)
+            try:
+                response = await stack.enter_async_context(post())
+            except StatusError as error:
+                if error.status not in UNKNOWN_FIELD or not body.pop("stream_options", None):
+                    raise
+                response = await stack.enter_async_context(post())
+                self._fields.pop("stream_options", None)
+            stream = read_body(response, self._endpoint.silence)
+            async for item in read_step(stream, Expectation(body)):
+                if isinstance(item, Done):
+                    # The cache closes this generator at `Done`, which would drop the connection.
+                    await stack.aclose()
+                yield item
 
 
 class OpenAISpeech(_Client):
@@ -183,6 +107,7 @@ class OpenAISpeech(_Client):
 
     Raise `revision` when a voice changes on the server. `rate` is that of its `pcm` audio.
     `options` and a context's `voice_settings` are further request fields, such as `speed`.
+    A `voice` that is a JSON object, such as `{"id": "voice_1234"}`, is sent as that object.
     """
 
     word_times = False
@@ -209,7 +134,8 @@ class OpenAISpeech(_Client):
         super().__init__(endpoint, revision, self._own, options, reserved, rate)
 
     async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Done]:
-        spoken = {"input": request.text, "voice": request.voice}
+        custom = parsed(request.voice) if request.voice.startswith("{") else None
+        spoken = {"input": request.text, "voice": custom or request.voice}
         body = self._fields | dict(request.settings) | self._own | spoken
         async with self._endpoint.post("audio/speech", body) as response:
             kind = response.content_type
@@ -217,8 +143,6 @@ class OpenAISpeech(_Client):
                 raise ProviderError(f"{self._endpoint.name} sent {kind}, not PCM or WAV audio")
             async for data in response.content.iter_any():
                 yield Audio(data, self._format)
-            # Without either, a dropped connection looks just like the end of the audio.
-            chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
-            if not chunked and response.content_length is None:
+            if not is_framed(response):
                 raise ProviderError(f"{self._endpoint.name} did not mark the end of its audio")
         yield Done()
