@@ -153,7 +153,7 @@ async def test_a_purge_refuses_what_it_cannot_mean():
             {"subject": ""},
             {"text": " "},
             {"tool": "a", "text": "b"},
-            {"text": "So. " * 300},
+            {"text": "?!"},
         ]:
             with pytest.raises(InputError):
                 await cache.purge("acme", **scope)

@@ -44,7 +44,10 @@ async def check(url):
             ("hit", "Naïve reply."),
             ("hit", {"cents": 5}),
         ]
-        assert await cache.purge("acme", subject="caller-1") == 5
+        # Neither the words nor the author of such an entry is known, so none can be ruled out.
+        assert await cache.purge("acme", text="CAFÉ", dry_run=True) >= 3
+        assert await cache.purge("acme", subject="caller-1") == 6
+        assert set(await cache.stats()) <= {"epoch"}
 
 
 async def test_a_sqlite_file_of_format_1_is_read(tmp_path):

@@ -1,47 +1,171 @@
-"""Which stored keys a purge by tenant, subject, tool or text has to reach."""
+"""What a purge by tenant, subject, tool or text deletes.
 
+Keys show an entry's tenant, owner and tool. For the rest, a purge reads each entry's origin.
+Where it cannot tell, it deletes: that costs a miss.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from voicecache._cache.passages import Passage
 from voicecache._fills import audience
+from voicecache._fills.core import Core
 from voicecache._model.context import checked_name
 from voicecache._model.errors import InputError
-from voicecache._model.keys import Keys
-from voicecache._speech.text.normalisation import checked_text, normalise
-from voicecache._speech.text.opening import openings
-from voicecache._speech.text.segmenter import segment
-from voicecache.ports import Selector
+from voicecache._model.keys import BLANK
+from voicecache._speech.text.normalisation import checked_text
+from voicecache._storage.vault import Scanned
+from voicecache.ports import Key, Selector
 
-MAX_TOPICS = 256
+_SPEECH = ("speech", "opening")
+#: The kinds of entry that hold words.
+_CONTENT = (*_SPEECH, "response", "tool")
+#: Calls go on during a purge, and may keep storing the purged text anew.
+MAX_SCANS = 4
 
 
-def selectors(
-    keys: Keys, tenant: str, subject: str | None, tool: str | None, text: str | None
-) -> list[Selector]:
+@dataclass(slots=True)
+class Erased:
+    """Counts of entries."""
+
+    #: Those that were deleted by their keys alone.
+    selected: int = 0
+    #: Those that were read and found to match, by kind.
+    found: Counter[str] = field(default_factory=Counter)
+    #: Those that could not be ruled out, as they have no origin.
+    unknown: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.selected + self.found.total() + self.unknown
+
+
+class _Search(Protocol):
+    scope: Selector
+
+    def matches(self, scanned: Scanned) -> bool | None:
+        """None if it cannot tell. A match may make further entries match in the next scan."""
+
+    async def spare(self, scanned: Scanned) -> bool:
+        """Take what matches out of an entry, and say whether it may now stay."""
+
+
+async def erase(
+    core: Core, tenant: str, subject: str | None, tool: str | None, text: str | None, dry_run: bool
+) -> Erased:
     if tool is not None and text is not None:
         raise InputError("purge by tool or by text, not both at once")
-    everything = Selector(keys.tenant(checked_name("tenant", tenant)))
-    scope = everything
+    keys, vault = core.keys, core.vault
+    scope = Selector(keys.tenant(checked_name("tenant", tenant)))
     if subject is not None:
         scope = scope._replace(owner=keys.owner(tenant, checked_name("subject", subject)))
     if tool is not None:
-        return [scope._replace(topic=keys.tool_topic(tenant, checked_name("tool", tool)))]
+        scope = scope._replace(topic=keys.tool_topic(tenant, checked_name("tool", tool)))
+    search: _Search
     if text is not None:
-        topics = dict.fromkeys(keys.text_topic(tenant, each) for each in _stored_forms(text))
-        return [scope._replace(topic=topic) for topic in topics]
-    if subject is not None:
-        # The counts toward sharing hold a digest of the subject, which no key reveals.
-        return [scope, everything._replace(kind=audience.KIND)]
-    return [scope]
+        search = _TextSearch(scope, Passage(checked_text(text)), keys.text_topic(tenant, text))
+        selected = scope._replace(kind=BLANK)  # no entry has that kind, so only the fence changes
+    elif subject is not None and tool is None:
+        search, selected = _SubjectSearch(core, scope, subject), scope
+    else:
+        return Erased(await vault.purge(scope, dry_run=dry_run))
+    if not vault.scannable:
+        suspects = [search.scope._replace(kind=kind) for kind in (*_CONTENT, audience.KIND)]
+        return Erased(unknown=await vault.purge(selected, *suspects, dry_run=dry_run))
+    # The fence changes before each scan, which refuses the fills in flight, and after each that
+    # deleted, which drops the copies in memory. In between, another process may have copied a
+    # doomed entry to a key that the scan had passed, so the last scan must find nothing.
+    erased, seen = Erased(await vault.purge(selected, dry_run=dry_run)), set[Key]()
+    for _ in range(MAX_SCANS):
+        if not await _scan(core, search, erased, seen, dry_run):
+            break
+        if not dry_run:
+            erased.selected += await vault.purge(selected, dry_run=False)
+    return erased
 
 
-def _stored_forms(text: str) -> list[str]:
-    """The text as a question, and each run of clauses or opening that speech may have stored."""
-    forms = [normalise(checked_text(text)), text]
-    sentence: list[str] = []
-    for clause in segment(text):
-        sentence.append(clause.text)
-        forms += [" ".join(sentence[start:]) for start in range(len(sentence))]
-        forms += openings(clause.text)
-        if len(forms) > MAX_TOPICS:
-            raise InputError("that text is too long for one purge; give a few sentences at a time")
-        if clause.ends_sentence:
-            sentence = []
-    return forms
+async def _scan(core: Core, search: _Search, erased: Erased, seen: set[Key], dry_run: bool) -> bool:
+    """Delete and count what matches, and say whether anything did."""
+    matched = False
+    async for batch in core.vault.scan(search.scope):
+        doomed = []
+        for scanned in batch:
+            key = scanned.key
+            if (dry_run and key in seen) or (verdict := search.matches(scanned)) is False:
+                continue
+            matched = True
+            if not (dry_run or await search.spare(scanned)):
+                doomed.append(key)
+            if key not in seen:
+                seen.add(key)
+                if verdict:
+                    erased.found[key.kind] += 1
+                else:
+                    erased.unknown += 1
+        if doomed:
+            await core.vault.delete(doomed)
+    return matched
+
+
+class _SubjectSearch:
+    """The shared entries that are due to a subject, and the counts that they are in."""
+
+    def __init__(self, core: Core, own: Selector, subject: str) -> None:
+        self.scope = own._replace(owner=BLANK)
+        self._core = core
+        self._subject = subject
+        # Others may have been the first to hear a reply that only this subject was given.
+        self._replies: list[Passage] = []
+
+    def matches(self, scanned: Scanned) -> bool | None:
+        key, entry, origin = scanned
+        who = self._core.keys.contributor(key, self._subject)
+        if key.kind == audience.KIND:
+            return None if entry is None else who in audience.RECORD.decode(bytes(entry.value))
+        if origin is None:
+            return None if key.kind in _CONTENT else False
+        if who in origin.contributors:
+            if key.kind == "response":
+                self._replies.append(Passage(origin.text))
+            return True
+        if key.kind not in _SPEECH or not self._replies:
+            return False
+        spoken = Passage(origin.text)
+        return any(reply.quotes(spoken) for reply in self._replies)
+
+    async def spare(self, scanned: Scanned) -> bool:
+        key = scanned.key
+        return key.kind == audience.KIND and await audience.uncount(self._core, key, self._subject)
+
+
+class _TextSearch:
+    """The entries that hold some words, speech that is a part of them, and the counts of both."""
+
+    def __init__(self, scope: Selector, words: Passage, topic: str) -> None:
+        if not words.letters:
+            raise InputError("text must hold a letter or a digit")
+        self.scope = scope
+        self._words = words
+        self._topics = {topic}
+
+    def matches(self, scanned: Scanned) -> bool | None:
+        key, entry, origin = scanned
+        if key.kind not in _CONTENT:
+            return key.topic in self._topics
+        if key.kind == "tool" and entry is not None:
+            return Passage(str(entry.value, errors="replace")).holds(self._words)
+        if origin is None:
+            return None
+        text = Passage(origin.text)
+        if not (
+            text.holds(self._words)
+            or Passage(origin.written).holds(self._words)
+            or (key.kind in _SPEECH and self._words.quotes(text))
+        ):
+            return False
+        self._topics.add(key.topic)
+        return True
+
+    async def spare(self, scanned: Scanned) -> bool:
+        return False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from voicecache._cache.erasure import selectors
+from voicecache._cache.erasure import Erased, erase
 from voicecache._fills.core import Core
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError, VoiceCacheError
@@ -115,16 +115,20 @@ class VoiceCache:
     ) -> int:
         """Delete a tenant's entries, or those of one subject, tool or text, and count them.
 
-        Fills that are in flight will not be stored. Raises `StoreError` if the store fails.
+        No more is stored of the tenant's replies that are under way. Raises `StoreError` if the
+        store fails.
         """
-        core = self._core
-        doomed = selectors(core.keys, tenant, subject, tool, text)
-        count = await core.vault.purge(*doomed, dry_run=dry_run)
+        return (await self._erase(tenant, subject, tool, text, dry_run)).total
+
+    async def _erase(
+        self, tenant: str, subject: str | None, tool: str | None, text: str | None, dry_run: bool
+    ) -> Erased:
+        erased = await erase(self._core, tenant, subject, tool, text, dry_run)
         if not dry_run:
-            core.fills.forget()
+            self._core.fills.forget()
             self.speech._forget()
-            self._events.emit("purge", amount=count)
-        return count
+            self._events.emit("purge", amount=erased.total)
+        return erased
 
     async def set_sharing(self, on: bool) -> None:
         """Stop or resume all sharing between subjects, in every process within `purge_bound`.

@@ -10,11 +10,12 @@ from voicecache._model.context import Context
 from voicecache._model.errors import InputError
 from voicecache._model.events import Events
 from voicecache._model.keys import BLANK, Keys
+from voicecache._model.origin import Lineage, Origin
 from voicecache._model.outcomes import Lookup, Sharing
 from voicecache._model.settings import Settings
 from voicecache._storage import Opened
 from voicecache._storage.switch import SharingSwitch
-from voicecache._storage.vault import UNAVAILABLE, Codec, Fence, Found, Vault
+from voicecache._storage.vault import UNAVAILABLE, Codec, Entry, Fence, Found, Vault
 from voicecache.ports import Key
 
 
@@ -66,8 +67,39 @@ class Core:
             await gate.admit(action)
         for key in keys:
             if found := self.peek(context, key):
-                return key, found
-        return await self.fetch(context, keys, codec, gate, action)
+                break
+        else:
+            key, found = await self.fetch(context, keys, codec, gate, action)
+        if gate is not None:
+            gate._lineage.saw(key, found.fence)
+        return key, found
+
+    async def store(
+        self,
+        context: Context,
+        gate: Admission | None,
+        key: Key,
+        codec: Codec[Any],
+        entry: Entry[Any],
+        fence: Fence | None,
+        text: str,
+    ) -> bool:
+        """Store what a caller's miss produced, with the words by which a purge is to find it."""
+        if gate is not None and not await self.unpurged(gate._lineage, fence):
+            return False
+        return await self.vault.put(key, codec, entry, fence, self.origin(context, key, text))
+
+    def origin(self, context: Context, key: Key, text: str, written: str = "") -> Origin:
+        shared = key.owner == BLANK
+        return Origin(text, (self.keys.contributor(key, context.subject),) * shared, written)
+
+    async def unpurged(self, lineage: Lineage, fence: Fence | None) -> bool:
+        """Whether no purge came between a reply's first lookup and the one that read `fence`."""
+        if fence is None or lineage.first_read is None:
+            return fence is not None
+        key, first = lineage.first_read
+        # Two fences also differ where a store keeps several for a tenant, so the store is asked.
+        return first is fence or (first is not None and await self.vault.unpurged(key, first))
 
     def peek(self, context: Context | None, key: Key) -> Found[Any] | None:
         """The part of `lookup` that needs no wait. Without a context, no event is emitted."""

@@ -13,6 +13,7 @@ from voicecache._fills.capacity import Capacity
 from voicecache._model.background import Background
 from voicecache._model.errors import ProviderError, Refused
 from voicecache._model.events import Events
+from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Outcome, Source
 from voicecache._model.settings import Settings
 from voicecache.ports import Done
@@ -22,6 +23,8 @@ T = TypeVar("T")
 
 class Admission(Protocol):
     """What a cache needs of a gate."""
+
+    _lineage: Lineage
 
     async def admit(self, action: str = ...) -> None: ...
 

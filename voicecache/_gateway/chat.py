@@ -68,6 +68,7 @@ def chat_exchange(
         body=to_json(fields),
         keys=[] if sharing is Sharing.NONE else _keys(core, upstream, context, sharing, fields),
         ttl=core.settings.response_ttl,
+        text=last_question(fields) or "",
         inspect=lambda kind: (
             _Streamed(expected, streaming) if kind == EVENT_STREAM else _Whole(expected)
         ),

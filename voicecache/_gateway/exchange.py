@@ -66,6 +66,8 @@ class Exchange:
     #: any other under the first. Requests with the same last key expect the same bytes.
     keys: Sequence[Key]
     ttl: float
+    #: What is to be spoken, or the question that is to be answered.
+    text: str
     inspect: Callable[[str], Inspection]
     #: Puts a stored answer into the form that this request expects.
     replay: Callable[[Answer], Answer] = lambda answer: answer

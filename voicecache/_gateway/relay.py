@@ -3,6 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from typing import Any
 
 from aiohttp import ClientResponse
@@ -14,11 +15,14 @@ from voicecache._gateway.admission import ByteClaim
 from voicecache._gateway.delivery import Delivery, cache_status
 from voicecache._gateway.exchange import ANSWER, MAX_ANSWER, Answer, Exchange
 from voicecache._model.context import Context
+from voicecache._model.origin import Origin
 from voicecache._model.outcomes import Source
 from voicecache._openai.events import EVENT_STREAM
 from voicecache._openai.http import is_framed, read_body
 from voicecache._storage.vault import Entry, Fence
 from voicecache.ports import Done, Key
+
+_MAX_SEARCHABLE = 2**17
 
 #: A fill's first item is the headers, and the rest is the body.
 Part = Mapping[str, str] | bytes
@@ -144,7 +148,7 @@ class _Fetch:
             tenant=context.tenant,
             provider=exchange.upstream.identity[1],
             produce=self._produce,
-            commit=self._commit,
+            commit=partial(self._commit, context),
             size=len,
             max_size=MAX_ANSWER,
             identity=(exchange.keys[-1], self._fence) if exchange.keys and may_join else None,
@@ -177,7 +181,7 @@ class _Fetch:
         self._kept = kept if collecting else None
         yield Done(truncated=self._kept is None, tokens=kept.amount if kept else 0)
 
-    async def _commit(self, parts: list[Any], done: Done) -> None:
+    async def _commit(self, context: Context, parts: list[Any], done: Done) -> None:
         keys, vault = self._exchange.keys, self._core.vault
         kept, self._kept, task = self._kept, None, asyncio.current_task()
         if not keys or kept is None or task is None:
@@ -185,10 +189,20 @@ class _Fetch:
         key = keys[-1] if kept.is_stream else keys[0]
         self._storing[keys[0]] = task
         try:
-            await vault.put(key, ANSWER, vault.entry(key, kept, self._exchange.ttl), self._fence)
+            entry = vault.entry(key, kept, self._exchange.ttl)
+            await vault.put(key, ANSWER, entry, self._fence, self._origin(context, key, kept))
         finally:
             if self._storing.get(keys[0]) is task:
                 del self._storing[keys[0]]
+
+    def _origin(self, context: Context, key: Key, answer: Answer) -> Origin | None:
+        """None where its words cannot be searched, so that no purge rules the entry out."""
+        text = self._exchange.text
+        if key.kind == "response":
+            if answer.is_stream or len(text) + len(answer.body) > _MAX_SEARCHABLE:
+                return None
+            text += "\n" + answer.body.decode(errors="replace")
+        return self._core.origin(context, key, text)
 
 
 def _passed_on(response: ClientResponse, *names: str) -> dict[str, str]:

@@ -53,6 +53,7 @@ def speech_exchange(
         body=to_json(fields),
         keys=keys,
         ttl=core.settings.speech_ttl,
+        text=fields["input"],
         inspect=lambda kind: (
             _AudioEvents(characters) if kind == EVENT_STREAM else _Audio(kind, characters, pcm)
         ),

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -22,8 +23,9 @@ _LOCALE = re.compile(
 class Context:
     """An immutable snapshot of a caller, built from your server's own authentication.
 
-    `permissions` may be empty but must be given. An `anonymous` caller still needs a subject of
-    its own, such as the call's id: it can hear shared speech but does not count toward sharing.
+    `permissions` may be empty but must be given. An `anonymous` caller hears shared speech but does
+    not count toward sharing, and its private entries belong to its `call`, whatever the subject.
+    Each anonymous context is a call of its own unless `call` is given.
     """
 
     tenant: str
@@ -35,6 +37,8 @@ class Context:
     source_revision: str
     voice_settings: tuple[tuple[str, Scalar], ...]
     anonymous: bool
+    #: Empty for a known subject. An authority need not tell calls apart, so it is not compared.
+    call: str = dataclasses.field(compare=False)
 
     def __init__(
         self,
@@ -48,6 +52,7 @@ class Context:
         source_revision: str,
         voice_settings: Mapping[str, Scalar] | Iterable[tuple[str, Scalar]] = (),
         anonymous: bool = False,
+        call: str = "",
     ) -> None:
         if not isinstance(anonymous, bool):
             raise InputError("anonymous must be True or False")
@@ -61,13 +66,14 @@ class Context:
             "source_revision": checked_name("source_revision", source_revision),
             "voice_settings": _checked_settings(voice_settings),
             "anonymous": anonymous,
+            "call": checked_name("call", call or new_call()) if anonymous else "",
         }
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed, validated like any other context."""
-        return dataclasses.replace(self, **changes)
+        """A copy with some fields changed, and validated. It does not inherit `call`."""
+        return dataclasses.replace(self, **{"call": "", **changes})
 
     def __hash__(self) -> int:
         # A lease is found by its context before every frame, and two fields tell callers apart.
@@ -75,6 +81,16 @@ class Context:
 
     def __repr__(self) -> str:
         return f"Context(locale={self.locale!r}, policy_revision={self.policy_revision!r}, ...)"
+
+
+def new_call() -> str:
+    return secrets.token_hex(16)
+
+
+def in_call(context: object, call: str) -> Context:
+    """The context as a host uses it. An application may give the same one to many calls."""
+    context = checked_context(context)
+    return context.replace(call=call) if context.anonymous else context
 
 
 def checked_context(context: object) -> Context:

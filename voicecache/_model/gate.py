@@ -7,6 +7,7 @@ from collections.abc import Callable
 from voicecache._model.context import Context, checked_context
 from voicecache._model.errors import Refused
 from voicecache._model.events import Events, log_failure
+from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Outcome, Verdict
 from voicecache.ports import Authority
 
@@ -19,7 +20,16 @@ class Gate:
     A passed check is worth nothing after the next `await`. Act on it at once.
     """
 
-    __slots__ = ("_authority", "_clock", "_context", "_current", "_events", "_phases", "_refused")
+    __slots__ = (
+        "_authority",
+        "_clock",
+        "_context",
+        "_current",
+        "_events",
+        "_lineage",
+        "_phases",
+        "_refused",
+    )
 
     def __init__(
         self,
@@ -35,6 +45,7 @@ class Gate:
         self._clock = clock
         self._events = events
         self._refused = False
+        self._lineage = Lineage()
         #: Seconds that the turn has spent waiting, by phase.
         self._phases: dict[str, float] = {}
 

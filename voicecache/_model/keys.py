@@ -58,9 +58,13 @@ class Keys:
         return self._label("tool", tenant, name)
 
     def text_topic(self, tenant: str, text: str) -> str:
-        """Coarser than any key, so that a purge by text finds every spelling."""
+        """Coarser than any key: the same for every spelling of a text."""
         letters = "".join(filter(str.isalnum, text.casefold()))
         return self.digest(("text", tenant, letters))[:32]
+
+    def contributor(self, shared: Key, subject: str) -> str:
+        """Stands for a subject in one shared entry and its count, and links them to no other."""
+        return self.digest(("audience", shared.digest, subject))[:32]
 
     def salt(self, tenant: str) -> str:
         return self.digest(("provider salt", tenant))
@@ -72,7 +76,8 @@ class Keys:
         tenant = checked_context(context).tenant
         subject = None if sharing is Sharing.TENANT else context.subject
         owner = BLANK if subject is None else self.owner(tenant, subject)
-        digest = self.digest((SCHEMA, kind, tenant, subject, context.policy_revision, content))
+        scope = (subject, context.call) if subject is not None and context.anonymous else subject
+        digest = self.digest((SCHEMA, kind, tenant, scope, context.policy_revision, content))
         return Key(self.tenant(tenant), kind, owner, topic, digest)
 
     def response(

@@ -230,7 +230,10 @@ class ResponseCache:
                 entry = core.vault.entry(key, reply, core.settings.response_ttl)
                 # The end of a reply often completes a sentence, which should reach the voice first.
                 await asyncio.sleep(0.002)
-                if await core.vault.put(key, REPLY, entry, fence) and self._tier and asked:
+                words = [question.text if question else "", reply.text]
+                words += [call.arguments for call in reply.calls]
+                stored = await core.store(context, gate, key, REPLY, entry, fence, "\n".join(words))
+                if stored and self._tier and asked:
                     await self._tier.learn(asked, entry)
 
         job: Job[str | ToolCall] = Job(

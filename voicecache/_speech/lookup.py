@@ -1,13 +1,14 @@
 """One caller's view of the stored speech: what is there, and where new speech belongs."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from voicecache._fills.audience import Audience
 from voicecache._fills.core import Core
 from voicecache._fills.fills import Admission
 from voicecache._model.context import Context
 from voicecache._model.keys import BLANK
+from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Sharing
 from voicecache._speech.audio.clip import Clip
 from voicecache._speech.text.normalisation import fold
@@ -64,6 +65,10 @@ class SpeechLookup:
     gate: Admission | None
     #: What `anticipate` found missing, and when.
     _missed: dict[Key, tuple[Key, Found[Clip], float]] | None = None
+    _lineage: Lineage = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._lineage = Lineage() if self.gate is None else self.gate._lineage
 
     async def find(self, text: str, *, clause: bool = True, report: bool = True) -> Phrase:
         """The shared entry, or else the subject's own. New speech goes under the narrower key."""
@@ -84,6 +89,7 @@ class SpeechLookup:
                 break
         else:
             where, found = await self._fetch(reader, keys)
+        self._lineage.saw(where, found.fence)
         if computed and clause and found.entry is not None:
             if len(self.recent) >= _RECENT_TEXTS:
                 self.recent.clear()
@@ -103,9 +109,10 @@ class SpeechLookup:
         if not texts or self.sharing is Sharing.NONE or not self.audience.enabled:
             return None
         keys = [self._key(text, Sharing.TENANT, OPENING) for text in texts]
-        # One topic for all lengths, so that one read finds them and one purge by text removes them.
+        # One topic for all lengths, so that one read finds them.
         keys = [key._replace(topic=keys[0].topic) for key in keys]
         where, found = await self._first(keys[::-1], report)
+        self._lineage.saw(where, found.fence)
         longer = keys.index(where) + 1 if found.entry else 0
         if longer == len(keys) or not self._counts:
             return Phrase("", found=found)
@@ -148,6 +155,12 @@ class SpeechLookup:
     def entry(self, key: Key, clip: Clip) -> Entry[Clip]:
         return self.core.vault.entry(key, clip, self.core.settings.speech_ttl)
 
+    async def store(self, phrase: Phrase, clip: Clip) -> None:
+        core, key, text = self.core, phrase.key, phrase.text
+        if key is not None and await core.unpurged(self._lineage, phrase.fence):
+            origin = core.origin(self.context, key, text, self._lineage.written_form(text))
+            await core.vault.put(key, CLIP, self.entry(key, clip), phrase.fence, origin)
+
     async def would_share(self, phrase: Phrase) -> bool:
         if phrase.shared is None or phrase.fence is None:
             return False
@@ -156,7 +169,7 @@ class SpeechLookup:
     def count(self, phrase: Phrase, entry: Entry[Clip] | None) -> None:
         """The caller was told this text. If that makes enough subjects, share `entry`."""
         if phrase.shared is not None and phrase.fence is not None:
-            self.core.background.start(self._share(phrase.shared, entry, phrase.fence))
+            self.core.background.start(self._share(phrase.text, phrase.shared, entry, phrase.fence))
 
     async def _first(self, keys: list[Key], report: bool) -> tuple[Key, Found[Clip]]:
         if self.gate is not None:
@@ -180,9 +193,14 @@ class SpeechLookup:
             missed[keys[0]] = where, found, core.clock()
         return where, found
 
-    async def _share(self, shared: Key, entry: Entry[Clip] | None, fence: Fence) -> None:
-        if await self.audience.count(self.context, shared, fence) and entry is not None:
-            await self.core.vault.put(shared, CLIP, entry, fence)
+    async def _share(self, text: str, shared: Key, entry: Entry[Clip] | None, fence: Fence) -> None:
+        if not await self.core.unpurged(self._lineage, fence):
+            return
+        hearers = await self.audience.count(self.context, shared, fence)
+        if hearers and entry is not None:
+            origin = self.core.origin(self.context, shared, text, self._lineage.written_form(text))
+            origin = origin._replace(contributors=tuple({*hearers, *origin.contributors}))
+            await self.core.vault.put(shared, CLIP, entry, fence, origin)
 
     @property
     def _counts(self) -> bool:
@@ -193,7 +211,7 @@ class SpeechLookup:
         context = self.context
         return (
             context.tenant,
-            None if sharing is Sharing.TENANT else context.subject,
+            None if sharing is Sharing.TENANT else (context.subject, context.call),
             context.policy_revision,
             context.locale,
             context.voice,

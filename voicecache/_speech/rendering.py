@@ -13,7 +13,7 @@ from voicecache._speech.audio.clip import Aligner, Clip, Mark
 from voicecache._speech.audio.converter import Converter
 from voicecache._speech.audio.joins import cut, cut_opening
 from voicecache._speech.head_start import AFTER_SEAM
-from voicecache._speech.lookup import CLIP, Phrase, SpeechLookup
+from voicecache._speech.lookup import Phrase, SpeechLookup
 from voicecache._speech.recording import as_clip
 from voicecache._speech.text.opening import LENGTHS
 from voicecache.ports import Audio, Done, SpeechRequest, Synthesizer, Word
@@ -73,9 +73,7 @@ class Rendering:
     async def _commit(self, items: list[bytes | Mark], done: Done) -> None:
         if any(part.fence for part in self.parts):
             for part, clip in self._cut(as_clip(items)):
-                if part.key is not None:
-                    entry = self.lookup.entry(part.key, clip)
-                    await self.lookup.core.vault.put(part.key, CLIP, entry, part.fence)
+                await self.lookup.store(part, clip)
 
     def _cut(self, clip: Clip) -> list[tuple[Phrase, Clip]]:
         """Each part with its audio, or the whole run if its word times do not show a boundary."""

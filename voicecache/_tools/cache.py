@@ -108,8 +108,6 @@ class ToolCache:
         found: Found[bytes] | None = None
         if sharing is not Sharing.NONE:
             keyed = _keyed_arguments(arguments)
-            if context.anonymous and declared is Sharing.SUBJECT:
-                keyed = {"anonymous": keyed}  # a login may leave the subject as it was
             if gate is not None:
                 await gate.admit(action)
             # Switching sharing off does not make the data private: anyone's write may change it.
@@ -133,7 +131,7 @@ class ToolCache:
         async def commit(items: list[Entry[bytes]], done: Done) -> None:
             if key is not None:
                 entry = core.vault.entry(key, items[0].value, ttl, items[0].created)
-                await core.vault.put(key, RESULT, entry, fence)
+                await core.store(context, gate, key, RESULT, entry, fence, "")
 
         job: Job[Entry[bytes]] = Job(
             kind="tool",
