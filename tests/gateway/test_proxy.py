@@ -150,6 +150,16 @@ async def test_a_purge_reaches_the_proxys_entries(proxy, selector):
     assert {(await proxy.send(*request)).cache for request in requests} == {"fwd=miss"}
 
 
+async def test_a_purge_looks_inside_the_proxys_entries(proxy, vendors):
+    vendors.reply = lambda body: "Hello Ms Nguyen, welcome."
+    requests = [(SPEECH, speech("Hi Ms Nguyen.")), (CHAT, chat()), (CHAT, chat("Oh.", stream=True))]
+    for request in requests:
+        await proxy.send(*request)
+    await proxy.gateway.cache.flush()
+    assert await proxy.gateway.cache.purge("acme", text="NGUYEN") == 3
+    assert {(await proxy.send(*request)).cache for request in requests} == {"fwd=miss"}
+
+
 async def test_an_answer_begun_before_a_purge_is_not_stored(proxy, vendors):
     hold = vendors.hold("there")
     async with proxy.open(SPEECH, speech()) as response:
