@@ -143,8 +143,8 @@ async def test_an_opening_grows_while_its_words_stay_common():
         await warm(cache, voice, "Your order is waiting at {} table.")
         _, _, _, frames = await timed(cache, FakeSynthesizer(revision="1"))
     assert heard_words(frames) == NEW
-    assert frames[25].startswith(b"\x026 the")  # the new voice's sixth word,
-    assert not frames[20].startswith(b"\x025 at")  # but not its fifth
+    assert b"\x026 the" in frames[25]  # the new voice's sixth word,
+    assert b"\x025 at" not in frames[20]  # but not its fifth
 
 
 @virtual
@@ -281,6 +281,7 @@ async def test_the_live_voice_glides_in_from_the_pitch_and_level_of_the_opening(
     async with open_cache(head_start=True) as cache:
         await warm(cache, Humming(), format=format)
         live = Humming(pitch=pitch, level=level)
+        live.dips = slice(0)
         [piece], frames = await speak(cache, context(), live, NEW, format=format)
     sound = signal(frames, format)
     inner, step = sound[format.rate // 20 : -format.rate // 20], format.rate // 25

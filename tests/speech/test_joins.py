@@ -6,9 +6,7 @@ import pytest
 from tests.speech.voices import Humming, decibels, longest_silence, signal
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import AudioFormat, Source
-from voicecache._speech.audio import joins, samples
-from voicecache._speech.audio.clip import Aligner, Clip, Mark
-from voicecache.ports import Word
+from voicecache._speech.audio import joins
 
 FORMATS = [AudioFormat(8000, "mulaw"), AudioFormat(22050), AudioFormat(48000)]
 
@@ -114,31 +112,3 @@ async def test_measuring_a_slow_stream_never_lets_the_caller_run_dry():
                 async for frame in piece:
                     assert now() - started <= seconds
                     seconds += len(frame) / FORMAT.bytes_per_second
-
-
-def test_a_cut_finds_a_pause_that_the_synthesizer_counted_as_part_of_a_word():
-    sound = np.concatenate([np.full(4000, 5000), np.zeros(2400), np.full(4000, -5000)])
-    clip = Clip(samples.audio(sound, FORMAT), (Mark(5, 0, 0.78), Mark(10, 0.8, 1.3)))
-    first, second = joins.cut(clip, "Sure, Ann.", ["Sure,", "Ann."], FORMAT)
-    assert samples.decode(first.audio, FORMAT).min() == 0
-    assert first.marks[0].end == pytest.approx(0.65, abs=0.01)
-    assert second.marks == (pytest.approx((4, 0.15, 0.65), abs=0.01),)
-
-
-@pytest.mark.parametrize(
-    "words",
-    [["Sure, Ann", "Lee."], ["Sure,"], ["Sure,", "Bob", "Lee."], ["Sure,", "Ann"], []],
-    ids=["merged", "stops at the cut", "wrong word", "stops early", "none"],
-)
-def test_nothing_is_cut_out_unless_the_word_times_show_every_boundary(words):
-    aligner = Aligner(text := "Sure, Ann Lee.")
-    marks = [aligner.place(Word(word, n, n + 1)) for n, word in enumerate(words)]
-    clip = Clip(bytes(48_000), tuple(filter(None, marks)))
-    assert joins.cut(clip, text, ["Sure,", "Ann Lee."], FORMAT) is None
-
-
-@pytest.mark.parametrize("words", [["Go", "now."], ["Go", "<break/>", "now."]])
-def test_words_are_placed_whether_or_not_the_synthesizer_reports_markup(words):
-    aligner = Aligner(text := "Go <break/> now.")
-    marks = [aligner.place(Word(word, n, n + 1)) for n, word in enumerate(words)]
-    assert marks[-1].offset == len(text)

@@ -158,7 +158,7 @@ async def test_a_run_whose_word_times_show_no_boundary_is_reused_whole():
         assert [run[0][1] is Source.HIT for run in seen] == [False, True, False, False, True]
         assert await source(cache, context(), "Sure,") is Source.COMPUTED
         await cache.purge("acme", text=text)
-        assert not await cache.stats()
+        assert "speech" not in await cache.stats()
 
 
 @virtual

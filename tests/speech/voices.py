@@ -14,6 +14,8 @@ class Humming:
 
     revision = "humming"
     word_times = True
+    #: The words before which the sound dips.
+    dips = slice(3, None)
 
     def __init__(self, *, pitch=200, level=6000, edge=0.03, pause=0.2, steady=False, delay=0.2):
         self.pitch, self.level, self.edge, self.pause = pitch, level, edge, pause
@@ -29,6 +31,8 @@ class Humming:
             yield sounding[-1]
         times = np.arange(round((sounding[-1].end + self.edge) * rate)) / rate
         on = sum((times >= word.start) & (times < word.end) for word in sounding)
+        for word in sounding[self.dips]:
+            on = on * np.where(abs(times - word.start - 0.006) < 0.01, 0.2, 1)
         hum = sum(np.sin(2 * np.pi * self.pitch * n * times) / n for n in (1, 2, 3))
         yield Audio(samples.audio(self.level * on * hum, request.format), request.format)
         yield Done()

@@ -45,7 +45,7 @@ def test_a_recording_holds_the_clear_and_only_the_audio_that_played(format):
     assert marks["heard 0.30 s"].end == pytest.approx(0.8)
     assert [it.start for it in timeline.marks if it.tone == "discarded"] == [pytest.approx(0.8)]
     samples, rate = soundfile.read(io.BytesIO(timeline.recordings[0].wav))
-    assert (samples != 0).sum() / rate == pytest.approx(0.5, abs=0.01)
+    assert (samples != 0).sum() / rate == pytest.approx(0.5 * 0.85, abs=0.01)  # dips apart
     assert len(samples) / rate == pytest.approx(0.71, abs=0.01)
 
 

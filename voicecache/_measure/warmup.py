@@ -24,8 +24,11 @@ from voicecache.ports import Audio, Done, Key, SpeechRequest, Store, Synthesizer
 Snapshot = dict[Key, bytes]
 
 KEPT_SECONDS = 86400.0
-_WORD_SECONDS = 0.02
-_WORD = b"\x00\x10\x00\xf0" * round(FORMAT.rate * _WORD_SECONDS / 2)
+_WORD_SECONDS = 0.03
+# 20 ms of sound between 5 ms of quiet, since a clause is only cut out where the sound dips.
+_WORD = (b"\x00\x10\x00\xf0" * (FORMAT.rate // 100)).center(
+    round(FORMAT.bytes_per_second * _WORD_SECONDS), b"\0"
+)
 
 
 def tenant_of(plan: Plan, revision: str) -> str:
@@ -59,6 +62,8 @@ class _Journal(MemoryStore):
 
 class _Placeholder:
     """Stands in for a synthesizer, except for text that `is_needed`."""
+
+    speed = 10.0
 
     def __init__(self, real: Synthesizer, is_needed: Callable[[str], bool] | None = None) -> None:
         self.revision = real.revision

@@ -4,14 +4,16 @@ import asyncio
 import math
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from voicecache._fills.fills import Fill, Job
 from voicecache._model.errors import ProviderError
-from voicecache._speech.audio.clip import Aligner, Clip, Mark
+from voicecache._speech.audio.aligner import Aligner
+from voicecache._speech.audio.clip import Clip, Mark
 from voicecache._speech.audio.converter import Converter
-from voicecache._speech.audio.joins import cut, cut_opening
+from voicecache._speech.audio.cuts import cut, cut_opening
+from voicecache._speech.audio.fitness import fit_to_store, speed_in
 from voicecache._speech.head_start import AFTER_SEAM
 from voicecache._speech.lookup import Phrase, SpeechLookup
 from voicecache._speech.recording import as_clip
@@ -57,13 +59,16 @@ class Rendering:
     def told(self, fill: Fill[bytes | Mark]) -> None:
         """The caller has taken all of it, so it counts toward sharing."""
         lookup, opening, request = self.lookup, self.opening, self.request
-        if len(self.parts) < len(self.run):
-            for phrase in self.run:
-                lookup.count(phrase, None)
-        if not any(phrase and phrase.shared for phrase in (*self.parts, opening)):
+        if fill.done is None or not fill.done.storable:
+            return
+        if not any(phrase and phrase.shared for phrase in (*self.run, *self.parts, opening)):
             return
         whole = as_clip(fill.items)
-        for part, clip in self._cut(whole):
+        stored = self._cut(whole)
+        if len(stored) < len(self.run):  # its clauses were heard, so a later cut may share them
+            for phrase in self.run:
+                lookup.count(phrase, None)
+        for part, clip in stored:
             if part.key is not None:
                 lookup.count(part, lookup.entry(part.key, clip))
         if opening is not None and opening.shared is not None:
@@ -101,8 +106,12 @@ class Rendering:
 async def render(
     synthesizer: Synthesizer, request: SpeechRequest
 ) -> AsyncGenerator[bytes | Mark | Done]:
-    """A synthesizer's stream as whole samples in the wanted format, and words placed in text."""
-    converter, aligner, heard = Converter(request.format), Aligner(request.text), False
+    """A synthesizer's stream as whole samples in the wanted format, and words placed in text.
+
+    Audio that was cut short is an error. Audio that is unfit to store ends in a `Done` saying so.
+    """
+    converter, aligner = Converter(request.format), Aligner(request.text)
+    given: list[bytes | Mark] = []
     stream = synthesizer.synthesize(request)
     try:
         async for item in stream:
@@ -111,19 +120,23 @@ async def render(
                     if at:
                         await asyncio.sleep(0)
                     if audio := converter.feed(Audio(item.data[at : at + _SLICE], item.format)):
-                        heard = True
+                        given.append(audio)
                         yield audio
             elif isinstance(item, Word):
-                if mark := aligner.place(item):
+                for mark in aligner.place(item):
+                    given.append(mark)
                     yield mark
             elif isinstance(item, Done):
                 if audio := converter.finish():
+                    given.append(audio)
                     yield audio
-                elif not heard:
+                if not (whole := as_clip(given)).audio:
                     raise ProviderError("the synthesizer returned no audio")
                 if item.truncated:
                     raise ProviderError("the synthesizer cut its audio short")
-                yield item
+                speed = speed_in({"speed": getattr(synthesizer, "speed", None), **request.settings})
+                fit = fit_to_store(whole, request.text, request.format, speed)
+                yield item if fit else replace(item, storable=False)
             else:
                 kind = type(item).__name__
                 raise ProviderError(f"a synthesizer yields Audio, Word and Done, not {kind}")

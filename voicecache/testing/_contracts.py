@@ -5,7 +5,7 @@ import inspect
 import random
 from collections.abc import Awaitable, Callable
 
-from voicecache._speech.audio.clip import Aligner
+from voicecache._speech.audio.aligner import Aligner
 from voicecache._speech.audio.converter import Converter
 from voicecache._speech.pieces import frame_bytes
 from voicecache.ports import Audio, AudioFormat, Done, Sink, SpeechRequest, Synthesizer, Word
@@ -188,7 +188,7 @@ async def _seconds(synthesizer: Synthesizer, request: SpeechRequest) -> float:
     require(seconds > 0, "a stream holds audio")
     if synthesizer.word_times:
         aligner = Aligner(request.text)
-        marks = [mark for it in items if isinstance(it, Word) and (mark := aligner.place(it))]
+        marks = [mark for it in items if isinstance(it, Word) for mark in aligner.place(it)]
         require(
             marks and not any(map(str.isalnum, request.text[marks[-1].offset :])),
             "with word_times, the Words spell all of the text, in order and with rising times",

@@ -42,15 +42,20 @@ class FakeSynthesizer:
     async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
         self.requests.append(request)
         await asyncio.sleep(self.delay)
-        size = request.format.rate // 50 * request.format.sample_bytes
+        format = request.format
+        size = format.rate // 50 * format.sample_bytes
+        # Clauses are only cut where the sound dips, so a word has 7.5 ms of quiet at each end.
+        quiet = b"\xff" if format.encoding == "mulaw" else b"\0\0"
+        edge = quiet * (format.rate * 3 // 400)
         for place, word in enumerate(request.text.split()):
             if place and self.gap:
                 await asyncio.sleep(self.gap)
             self._words += 1
-            label = f"\x02{self._words} {word[:32]}\x03".encode()
+            label = f"\x02{self._words} {word[: 32 if word.isascii() else 22]}\x03".encode()
             if self.word_times:
                 yield Word(word, place * WORD_SECONDS, (place + 1) * WORD_SECONDS)
-            yield Audio(label.ljust(size, b"\x20") * 5, request.format)
+            short = label.ljust(size - len(edge))
+            yield Audio(edge + short + label.ljust(size) * 3 + short + edge, format)
         yield Done()
 
 

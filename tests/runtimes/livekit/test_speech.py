@@ -41,6 +41,7 @@ async def test_every_pattern_of_hits_and_misses_plays_in_order(rig, service, rat
     [("openai", {"response_format": "mp3"}), ("elevenlabs", {"encoding": "mp3_22050_32"})],
 )
 async def test_the_default_mp3_is_stored_decoded(rig, service, options):
+    rig.vendors.word_seconds = 0.15
     plugin = rig.plugin(service, **options)
     line = await rig.line(plugin, plugin.sample_rate)
     # With or without a cache, LiveKit's decoder drops the first tone of these files.
@@ -263,7 +264,7 @@ class Homemade(tts.TTS):
 class HomemadeStream(tts.ChunkedStream):
     async def _run(self, emitter):
         emitter.initialize(request_id="1", sample_rate=24000, num_channels=1, mime_type="audio/pcm")
-        emitter.push(bytes(9600))
+        emitter.push(b"\x00\x10\x00\xf0" * 4800 + bytes(960))
         await asyncio.sleep(0.01)
         if self._tts.quits:
             raise APIStatusError("closed", status_code=499)

@@ -1,13 +1,12 @@
-"""Cutting a rendering where clauses meet, and measuring the edges at which pieces are joined."""
+"""Measuring and smoothing the edges at which pieces are joined."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voicecache._speech.audio import samples
-from voicecache._speech.audio.clip import Clip, Edges, Mark
+from voicecache._speech.audio.clip import Clip, Edges
 from voicecache._speech.audio.samples import Signal
 from voicecache.ports import AudioFormat
 
@@ -70,67 +69,6 @@ def faded(audio: bytes, format: AudioFormat, *, start: bool = False, end: bool =
         tail = samples.signal(audio[-size:], format) * ramp[::-1]
         audio = audio[:-size] + samples.audio(tail, format)
     return audio
-
-
-def cut(clip: Clip, text: str, clauses: Sequence[str], format: AudioFormat) -> list[Clip] | None:
-    """One clip for each clause of `text`, or None unless the word times show every boundary."""
-    clips = []
-    offset = first = begin = 0
-    in_pause = False
-    for clause in clauses:
-        offset = text.index(clause, offset)
-        limit = offset + len(clause)
-        last = clip.words_up_to(text, limit)
-        if last <= first:
-            return None
-        after_pause, in_pause, end = in_pause, False, len(clip.audio)
-        if last < len(clip.marks):
-            said, resumes = clip.marks[last - 1].end, clip.marks[last].start
-            end, in_pause = _pause(clip.audio, said, resumes, format), resumes > said
-        elif any(map(str.isalnum, text[limit:])):  # the times stop here, but the speech goes on
-            return None
-        if not begin < end <= len(clip.audio):
-            return None
-        shift = begin / format.bytes_per_second
-        seconds = (end - begin) / format.bytes_per_second
-        marks = tuple(
-            Mark(mark.offset - offset, max(0.0, mark.start - shift), min(seconds, mark.end - shift))
-            for mark in clip.marks[first:last]
-        )
-        audio = faded(clip.audio[begin:end], format, start=after_pause, end=in_pause)
-        clips.append(Clip(audio, marks))
-        offset, first, begin = limit, last, end
-    return clips
-
-
-def cut_opening(clip: Clip, text: str, opening: str, format: AudioFormat) -> Clip | None:
-    """The audio of the first words and nothing after them, if the word times show their end."""
-    count = clip.words_up_to(text, len(opening))
-    if not 0 < count < len(clip.marks):
-        return None
-    end = samples.size(min(clip.marks[count - 1].end, clip.marks[count].start), format)
-    return Clip(clip.audio[:end], clip.marks[:count]) if 0 < end <= len(clip.audio) else None
-
-
-def _pause(audio: bytes, said: float, resumes: float, format: AudioFormat) -> int:
-    """Where to cut between two clauses, in bytes: as far from both their words as can be.
-
-    That is the middle of the quiet, which some synthesizers count as part of the word before.
-    """
-    step, limit = samples.size(_WINDOW, format), samples.size(resumes, format)
-    begin = samples.size(max(0.0, min(said, resumes) - MAX_PAUSE), format)
-    levels = _levels(samples.signal(audio[begin:limit], format), format)
-    gap = (samples.size(said, format) - begin) // step
-    quiet = levels <= max(_FLOOR, _QUIET / 2 * levels.max(initial=0))
-    runs = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2)
-    runs = runs[runs[:, 1] >= min(gap, len(levels))]  # quiet that ends earlier lies inside a word
-    if len(runs):
-        middle = runs[np.argmax(np.diff(runs))].mean()
-    elif gap < len(levels) and resumes > said:
-        middle = gap + np.argmin(levels[gap:]) + 0.5
-    else:
-        return limit
-    return begin + round(float(middle) * step / format.sample_bytes) * format.sample_bytes
 
 
 def _levels(signal: Signal, format: AudioFormat) -> NDArray[np.float32]:

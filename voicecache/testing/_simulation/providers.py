@@ -77,6 +77,7 @@ class Voice:
     def __init__(self, stage: Stage, call: CallLog) -> None:
         self.revision = call.release.voice
         self.word_times = stage.world.word_times
+        self.speed = 0.4 / stage.world.word
         self._stage = stage
         self._call = call
 

@@ -94,6 +94,7 @@ async def _tapped(recorder: Recorder, label: str, stream: AsyncIterator[T]) -> A
 class _TappedSynthesizer:
     def __init__(self, inner: Synthesizer, recorder: Recorder) -> None:
         self.revision, self.word_times = inner.revision, inner.word_times
+        self.speed = getattr(inner, "speed", 1.0)
         self._inner, self._recorder = inner, recorder
 
     def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
