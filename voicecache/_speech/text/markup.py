@@ -8,8 +8,9 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-#: Characters of tags in force. Past this, further tags count as unknown.
+#: Characters of tags in force, and their number. Past either, further tags count as unknown.
 MAX_IN_FORCE = 1000
+MAX_DEPTH = 32
 
 # SSML 1.1, with the additions of Amazon, Azure, Google and Cartesia, and HTML's emphasis.
 _SPANS = frozenset(
@@ -89,10 +90,11 @@ def read_tag(found: re.Match[str], in_document: bool = False) -> Tag:
             Role.SOUND if _SOUND.search(token.replace("_", " ")) else Role.SETTING, name, text
         )
     if (cue := found["cue"]) is not None:
+        named = " " in cue and cue.istitle()  # [Fast Pass]
         cue = cue.lower().replace("_", " ")
         if in_document or not cue[:1].isalpha():
             return Tag(Role.TEXT, "", text)
-        role = Role.SETTING if _STYLE.search(cue) else Role.UNKNOWN
+        role = Role.SETTING if _STYLE.search(cue) and not named else Role.UNKNOWN
         name = "[accent]" if "accent" in cue else "[]"
         return Tag(Role.SOUND if _SOUND.search(cue) else role, name, f"{text} ")
     return Tag(_element_role(found, in_document), found["name"], text)
@@ -174,6 +176,10 @@ class Markup(NamedTuple):
         return any(tag.role in _ELEMENTS for tag in self.tags)
 
     @property
+    def in_unit(self) -> bool:
+        return any(tag.role is Role.UNIT for tag in self.tags)
+
+    @property
     def indivisible(self) -> bool:
         """Whether a cut here might change how the text is read."""
         return any(tag.role in (Role.UNIT, Role.UNKNOWN) for tag in self.tags)
@@ -184,10 +190,10 @@ class Markup(NamedTuple):
             return self._ended(tag.name.lower())
         if tag.role in (Role.SOUND, Role.SILENT, Role.TEXT):
             return self
-        if len(tag.text) + sum(len(it.text) for it in self.tags) > MAX_IN_FORCE:
-            return self._replace(uncertain=True)
-        markup = self if stacked else self.without(tag)
-        return markup._replace(tags=(*markup.tags, tag))
+        tags = (*(self if stacked else self.without(tag)).tags, tag)
+        if len(tags) > MAX_DEPTH or sum(len(it.text) for it in tags) > MAX_IN_FORCE:
+            return Markup(self.tags, uncertain=True)
+        return Markup(tags, self.uncertain)
 
     def without(self, tag: Tag) -> "Markup":
         """Less the settings that `tag` replaces. A document's own, such as lexicons, add up."""

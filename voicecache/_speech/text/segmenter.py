@@ -24,7 +24,8 @@ SOFT_LIMIT = 400
 #: or after twice as many inside markup that is better left whole, and here in any case.
 HARD_LIMIT = 1000
 
-_CANDIDATE = re.compile(f"[\n<\\[]|{stops.CANDIDATE}")
+_MARK = re.compile(f"[\n<\\[{''.join(stops.ENDS)}]")
+_MARK_OR_SPACE = re.compile(f"{_MARK.pattern}|{stops.THAI_SPACE}")
 _SPACE = re.compile(r"\s")
 _END_TAGS = re.compile(r"(?:\s*</[A-Za-z][\w:-]*>)*")
 _MORE_END_TAGS = re.compile(r"\s*(?:<(?:/[\w:-]*)?)?")
@@ -58,9 +59,11 @@ class Segmenter:
 
     def __init__(self, *, clauses: bool = True, locale: str = "en", before: str = "") -> None:
         self._clauses = clauses
-        self._language = re.split("[-_]", locale, maxsplit=1)[0].lower()
+        self._language = locale.replace("_", "-").partition("-")[0].lower()
         self._text = ""
         self._scanned = 0
+        #: How much of `pending` is known to hold no word. None once a word has been found.
+        self._wordless: int | None = 0
         self._sentence_length = 0
         #: What is in force at the start of `pending`.
         self.markup = PLAIN
@@ -80,7 +83,7 @@ class Segmenter:
 
         Ask once `pop` has given None.
         """
-        if self._scanned_markup.indivisible or self._text.startswith(("<", "["), self._scanned):
+        if self._scanned_markup.in_unit or self._text.startswith(("<", "["), self._scanned):
             return False
         return stops.looks_finished(without_tags(self._text), self._language)
 
@@ -108,7 +111,7 @@ class Segmenter:
                 break
             end, ends_sentence = cut or (len(self._text), True)
             text, was_open = normalise(self._text[:end]), self._sentence_length > 0
-            self._text, self._scanned = self._text[end:], 0
+            self._text, self._scanned, self._wordless = self._text[end:], 0, 0
             self._sentence_length = 0 if ends_sentence else self._sentence_length + end
             first, last = self.markup, self._scanned_markup
             if first is PLAIN and last is PLAIN:
@@ -125,9 +128,10 @@ class Segmenter:
         full = len(self._text) >= HARD_LIMIT
         text = self._text[:HARD_LIMIT]
         final = final or full
+        candidates = _MARK if text.isascii() else _MARK_OR_SPACE  # the first is much quicker
         while True:
             markup = self._scanned_markup
-            found = _CANDIDATE.search(text, self._scanned)
+            found = candidates.search(text, self._scanned)
             at = found.start() if found else len(text)
             document = markup is not PLAIN and markup.in_document
             indivisible = markup is not PLAIN and markup.indivisible
@@ -147,12 +151,13 @@ class Segmenter:
                     return self._scanned, True
             elif mark == "\n":
                 # A line that holds only tags belongs to the next.
-                only_tags = has_tags(text[:at]) and not speakable(text[:at])
+                only_tags = not self._follows_word(text, at) and has_tags(text[:at])
                 if not (document or only_tags or (indivisible and markup.in_element)):
                     return at + 1, True
                 self._scanned = at + 1
             elif (
                 indivisible
+                or not self._follows_word(text, at)
                 # A short document is one request, as its author meant it.
                 or (document and at < SOFT_LIMIT)
                 or (mark in stops.PAUSES and not (self._clauses and markup == PLAIN))
@@ -166,15 +171,16 @@ class Segmenter:
     ) -> tuple[int, bool] | Literal[False] | None:
         """The cut, or False if there is none here, or None if it is too early to say."""
         end = after_tags = stops.mark_end(text, at)
-        if self._scanned_markup.in_element:  # end tags stay with the sentence that they end
+        # End tags stay with the sentence that they end.
+        if self._scanned_markup is not PLAIN and self._scanned_markup.in_element:
             after_tags = tags.end() if (tags := _END_TAGS.match(text, end)) else end
             if not final and _MORE_END_TAGS.fullmatch(text, after_tags):
                 return None
-        shown = text if after_tags == end else f"{text[:end]} {text[after_tags:].lstrip(' ')}"
-        if after_tags > end and text[after_tags : after_tags + 1] in stops.ENDS:
-            cuts: bool | None = False
-        else:
-            cuts = stops.cuts(shown, at, end, final, self._language)
+        if after_tags == end:
+            cuts = stops.cuts(text, at, end, final, self._language)
+        elif cuts := not text.startswith(stops.ENDS, after_tags):
+            untagged = f"{text[:end]} {text[after_tags:]}"
+            cuts = stops.cuts(untagged, at, end, final, self._language)
         if not cuts:
             self._scanned = at if cuts is None else end
             return cuts
@@ -182,6 +188,12 @@ class Segmenter:
             self._scan_tag(text, tag, final)
             end = self._scanned
         return end, text[at] not in stops.PAUSES or self._sentence_length + end > SOFT_LIMIT
+
+    def _follows_word(self, text: str, at: int) -> bool:
+        if self._wordless is not None:
+            lead = text[self._wordless : at]
+            self._wordless = None if lead[-1:].isalnum() or speakable(lead) else at
+        return self._wordless is None
 
     def _scan_tag(self, text: str, at: int, final: bool) -> bool:
         """Move past what starts with a bracket. False while it may still be arriving."""
@@ -191,8 +203,9 @@ class Segmenter:
             return not found
         markup, lead = self._scanned_markup, text[:at]
         tag = read_tag(found, markup.in_document)
-        leading = not speakable(lead)
-        if tag.role is Role.UNKNOWN and not leading and (found["empty"] or not found["name"]):
+        leading = not self._follows_word(text, at)
+        mid_sentence = not leading or self._sentence_length > 0
+        if tag.role is Role.UNKNOWN and mid_sentence and (found["empty"] or not found["name"]):
             # More likely a placeholder than a direction, so the next sentence need not wait.
             self._scanned_markup = Markup(markup.tags, uncertain=True)
         else:
