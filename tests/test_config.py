@@ -7,6 +7,7 @@ from tests.docs_examples import ROOT, blocks, run_block
 from voicecache import InputError, Settings
 from voicecache._config import load
 from voicecache._config.providers import ChatSection, SpeechSection
+from voicecache.testing._simulation import scenario_file
 
 PAGE = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
 GATEWAY = f"""
@@ -29,10 +30,13 @@ subject = "front-desk"
 
 
 @pytest.fixture
-def loaded(tmp_path):
+def loaded(tmp_path, monkeypatch):
     def write_and_load(text, **environment):
         (tmp_path / "voice.toml").write_bytes(text.encode())
-        return load(tmp_path / "voice.toml", environment)
+        with monkeypatch.context() as patch:
+            for name, value in environment.items():
+                patch.setenv(name, value)
+            return load(tmp_path / "voice.toml")
 
     return write_and_load
 
@@ -66,13 +70,15 @@ def test_the_environment_overrides_the_file(loaded):
 
 def test_the_file_is_found_by_variable_then_by_name_and_is_optional(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert load(None, {}).store == f"sqlite:///{tmp_path}/voicecache.db"
+    assert load().store == f"sqlite:///{tmp_path}/voicecache.db"
     (tmp_path / "voicecache.toml").write_text("cache.look_ahead = 1")
     (tmp_path / "other.toml").write_text("cache.look_ahead = 2")
-    assert load(None, {}).cache.look_ahead == 1
-    assert load(None, {"VOICECACHE_CONFIG": "other.toml"}).cache.look_ahead == 2
+    assert load().cache.look_ahead == 1
+    monkeypatch.setenv("VOICECACHE_CONFIG", "other.toml")
+    assert load().cache.look_ahead == 2
+    monkeypatch.setenv("VOICECACHE_CONFIG", "gone.toml")
     with pytest.raises(InputError, match=r"gone\.toml: No such file"):
-        load(None, {"VOICECACHE_CONFIG": "gone.toml"})
+        load()
 
 
 @pytest.mark.parametrize(
@@ -106,6 +112,29 @@ def test_a_mistake_in_the_environment_names_the_variable(loaded):
         loaded("", VOICECACHE_CACHE__TTL="5")
     with pytest.raises(InputError, match="VOICECACHE_STORE__URL: store is not a table"):
         loaded('store = "memory://"', VOICECACHE_STORE__URL="x")
+    with pytest.raises(InputError, match="VOICECACHE_CACH__SHARING: cach is not a table"):
+        loaded("", VOICECACHE_CACH__SHARING="false")
+    with pytest.raises(InputError, match=r"VOICECACHE_SPEECH__PIPER: speech\.piper"):
+        loaded("", VOICECACHE_SPEECH__PIPER="{" + "a." * 30_000 + "a = 1}")
+
+
+@pytest.mark.parametrize("form", ["{} = 1", "[{}]", "[[{}]]", "a = {{ {} = 1 }}"])
+@pytest.mark.parametrize("part", ["a.", "'#' . ", '"\\"".'])
+@pytest.mark.parametrize("read", [load, scenario_file.load])
+def test_a_key_of_very_many_parts_is_refused(tmp_path, form, part, read):
+    before = 'x = """it\'s"""" # "\n'
+    (tmp_path / "a.toml").write_text(before + form.format(part * 100 + "a"))
+    with pytest.raises(InputError, match="line 2: a key has more than 16 parts"):
+        read(tmp_path / "a.toml")
+
+
+@pytest.mark.parametrize("quote", ['"', "'", '"""', "'''"])
+def test_dots_in_a_string_or_a_comment_are_no_key(loaded, quote):
+    dots = "a." * 100
+    config = loaded(
+        f"# {dots}\n[chat]\nurl = 'http://127.0.0.1/v1'\nrevision = {quote}{dots}{quote}"
+    )
+    assert config.chat.revision == dots
 
 
 @pytest.mark.parametrize(

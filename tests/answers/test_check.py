@@ -185,7 +185,7 @@ async def test_the_configuration_with_a_shadow_file(tmp_path):
         '[[answers.approved]]\nfile = "faq.csv"\ntenant = "acme"\nlocale = "en_us"\n'
         'dialogue_state = "faq"\n'
     )
-    async with load(tmp_path / "v.toml", {}).open_cache() as cache:
+    async with load(tmp_path / "v.toml").open_cache() as cache:
         assert await source(cache, "um when do you open") is Source.COMPUTED
     assert stat.S_IMODE((tmp_path / "shadow.jsonl").stat().st_mode) == 0o600
     assert json.loads((tmp_path / "shadow.jsonl").read_text()) == {

@@ -143,13 +143,18 @@ async def test_purge_asks_first_and_stats_shows_the_result(url):
         for who in ({}, {"subject": "b"}, {"tenant": "other"}):
             await source(cache, **who)
     purge = ("purge", "--tenant", "acme", "--subject", "b")
-    assert (await run(*purge, "--dry-run", "--yes")).stdout == "Would delete 2 entries.\n"
+    assert (await run(*purge, "--dry-run", "--yes")).stdout == (
+        "Would delete 2 entries (the subject's own: 1; counts toward sharing: 1).\n"
+    )
+    assert (await run("purge", "--tenant", "acme", "--text", "HELLO", "--dry-run")).stdout == (
+        "Would delete 3 entries (counts toward sharing: 1; clips: 2).\n"
+    )
     for answer in ("n\n", "\n", ""):
         assert (await run(*purge, input=answer)).exit_code == 1
     assert await entries() == 3
     assert "Deleted 2 entries" in (await run(*purge, input="y\n")).stdout
     assert "VOICECACHE_SECRET" in (await run(*purge, "--yes")).stdout
-    assert "Deleted 1 entry." in (await run("purge", "--tenant", "acme", "--yes")).stdout
+    assert "Deleted 2 entries." in (await run("purge", "--tenant", "acme", "--yes")).stdout
     assert await entries() == 1
     assert (await run("stats")).stdout.splitlines()[-2].split()[:2] == ["total", "2"]
 

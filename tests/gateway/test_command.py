@@ -74,10 +74,11 @@ def test_a_port_in_use_and_a_demo_off_loopback_are_refused(tmp_path):
         run("serve", "--demo", "--listen", "0.0.0.0:8400")
 
 
-def test_the_manuals_call_tables_are_valid(tmp_path):
+def test_the_manuals_call_tables_are_valid(tmp_path, monkeypatch):
+    monkeypatch.setenv("VOICECACHE_TWILIO__AUTH_TOKEN", "t")
     text = "".join(toml_blocks("docs/websocket.md") + toml_blocks("docs/twilio.md"))
     (tmp_path / "a.toml").write_text(text)
-    config = load(tmp_path / "a.toml", {"VOICECACHE_TWILIO__AUTH_TOKEN": "t"})
+    config = load(tmp_path / "a.toml")
     assert config.conversation.folder == tmp_path and config.twilio.numbers[0].tenant == "acme"
 
 

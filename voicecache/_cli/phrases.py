@@ -100,9 +100,9 @@ def most_repeated(
     tallies: dict[str, _Tally] = {}
     for call in calls:
         for reply in call.replies:
-            for clause in segment(reply, clauses=clauses):
-                if speakable(clause.text):
-                    tally = tallies.setdefault(fold(clause.text, locale), _Tally(clause.text))
+            for clause in segment(reply, clauses=clauses, locale=locale):
+                if speakable(text := clause.standalone):
+                    tally = tallies.setdefault(fold(text, locale), _Tally(text))
                     tally.times += 1
                     if len(tally.subjects) < subjects:
                         tally.subjects.add(call.subject)

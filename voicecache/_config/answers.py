@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from voicecache._config.section import Located, Name, Section
+from voicecache._io.outputs import check_start
 from voicecache._model.context import canonical_locale
 from voicecache._responses.semantic.options import ERROR_BUDGET, SIMILARITY, TIMEOUT
 from voicecache.answers import Answers, Approved, Match, OnnxEmbedder
@@ -46,6 +47,7 @@ class AnswersSection(Section):
     async def cache_arguments(self) -> dict[str, Any]:
         """What this table adds to the arguments of `VoiceCache`."""
         if self.shadow:
+            check_start(self.shadow, rb'\{"tenant": ')
             _append(self.shadow, "")  # a file that cannot be written is an error now, not later
         embedder = await asyncio.to_thread(OnnxEmbedder, self.embedder) if self.embedder else None
         answers = Answers(

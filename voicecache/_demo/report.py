@@ -13,6 +13,7 @@ from rich.text import Text
 from voicecache._conversation.turn import TurnResult
 from voicecache._demo.calls import CALLS, PlayedCall, play
 from voicecache._demo.shop import FIRST_TOKEN_SECONDS, VOICE
+from voicecache._io.outputs import Folder
 from voicecache._model.errors import ProviderError
 from voicecache.providers import OpenAIChat, Piper
 from voicecache.testing._timeline.page import render
@@ -41,12 +42,12 @@ async def run(voices: Path | None, chat: OpenAIChat | None) -> list[PlayedCall]:
     return calls
 
 
-def report(calls: list[PlayedCall], out: Path, *, scripted: bool) -> None:
+def report(calls: list[PlayedCall], out: Folder, *, scripted: bool) -> None:
     for number, call in enumerate(calls, 1):
         for recording in call.timeline.recordings:
-            (out / f"{number}-{call.name}.wav").write_bytes(recording.wav)
+            out.write(f"{number}-{call.name}.wav", recording.wav)
     page = render("voicecache demo", [call.timeline for call in calls])
-    (out / "timeline.html").write_text(page, encoding="utf-8")
+    out.write("timeline.html", page.encode())
     console = Console(markup=False, highlight=False)
     console.width = max(console.width, 100) if not console.is_terminal else console.width
     console.print(_table(calls))
@@ -55,7 +56,7 @@ def report(calls: list[PlayedCall], out: Path, *, scripted: bool) -> None:
         console.print(f"The agent is scripted, with a modelled {wait} to its first token.")
     console.print("The speech is Piper's, and the times are measured.")
     console.print(
-        f"{out} has timeline.html, and a WAV file for each caller who heard anything.",
+        f"{out.path} has timeline.html, and a WAV file for each caller who heard anything.",
         soft_wrap=True,
     )
 

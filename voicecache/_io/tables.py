@@ -2,31 +2,42 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from voicecache._model.errors import InputError
 
 MAX_FILE = 256 * 2**20
+#: Characters in one row of a table.
+MAX_ROW = 2**20
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 25
 
 
 def read_text(path: Path, limit: int = MAX_FILE) -> str:
-    """A UTF-8 file, with or without a byte-order mark, with any line ending."""
+    return "".join(read_lines(path, limit, limit))
+
+
+def read_lines(path: Path, longest: int, limit: float = math.inf) -> Iterator[str]:
+    """The lines of a UTF-8 file, with or without a byte-order mark, with any line ending."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(limit + 1) if path.stat().st_size <= limit else None
-    except UnicodeDecodeError:
+            size, read = path.stat().st_size, 0  # a pipe's size shows only as it is read
+            for number, line in enumerate(iter(partial(file.readline, longest + 1), ""), 1):
+                if max(size, read := read + len(line)) > limit:
+                    raise InputError(f"{path}: larger than the limit of {limit:,} bytes")
+                if len(line) > longest:
+                    raise InputError(f"{path}, line {number}: over {longest:,} characters long")
+                if "\0" in line:
+                    raise UnicodeError
+                yield line
+    except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text; save it again as UTF-8") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if text is None or len(text) > limit:
-        raise InputError(f"{path}: larger than the limit of {limit:,} bytes")
-    if "\0" in text:
-        raise InputError(f"{path}: not UTF-8 text; save it again as UTF-8")
-    return text
 
 
 def read_table(
@@ -37,35 +48,45 @@ def read_table(
     `columns` gives the other headings that each column may have. The header may stand below a
     title, in any letter case and order, and its separator is the file's. Empty rows are skipped.
     """
-    text = read_text(path)
-    skipped, separator, header = _find_header(path, text, columns, optional)
+    lines = read_lines(path, MAX_ROW, MAX_FILE)
+    skipped, separator, header = _find_header(path, lines, columns, optional)
     places = _places(header, columns)
-    lines = io.StringIO(text)
-    for _ in range(skipped):
-        lines.readline()
-    # The reader takes an open quote to the end of the file without complaint; this mark shows it.
-    reader = csv.reader(chain(lines, ["\0"]), delimiter=separator, skipinitialspace=True)
     width = max(place for place, heading in enumerate(header) if heading) + 1
-    line, start = skipped + 1, lines.tell()
+    line, record = skipped + 1, io.StringIO()
+
+    def recorded() -> Iterator[str]:
+        for each in lines:
+            record.write(each)
+            if record.tell() > MAX_ROW:
+                raise InputError(f"{path}, line {line}: the row is over {MAX_ROW:,} characters")
+            yield each
+        # The reader takes an open quote to the end of the file without complaint; this shows it.
+        yield "\0"
+
+    reader = csv.reader(recorded(), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
             if row == ["\0"]:
                 return
-            record, start = text[start : lines.tell()], lines.tell()
-            if (row and row[-1].endswith("\0")) or _runs_on(record, separator):
+            if (row and row[-1].endswith("\0")) or _runs_on(record.getvalue(), separator):
                 raise InputError(f"{path}, line {line}: a quote is not closed")
+            record = io.StringIO()
             cells = [cell.strip() for cell in row]
             if any(cells[width:]):
                 raise InputError(
                     f"{path}, line {line}: more cells than headings; "
                     f"put quotes around a cell that holds {separator!r}"
                 )
-            if any(cells) and [_heading(cell) for cell in cells[:width]] != header[:width]:
+            if any(cells) and not _repeats(header[:width], cells):
                 cells += [""] * (width - len(cells))
                 yield line, {name: cells[at] if at >= 0 else "" for name, at in places.items()}
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}") from None
+
+
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    return len(cells) >= len(header) and all(map(str.__eq__, header, map(_heading, cells)))
 
 
 def _runs_on(record: str, separator: str) -> bool:
@@ -81,12 +102,14 @@ def _runs_on(record: str, separator: str) -> bool:
 
 
 def _find_header(
-    path: Path, text: str, columns: Mapping[str, Sequence[str]], optional: Sequence[str]
+    path: Path, lines: Iterator[str], columns: Mapping[str, Sequence[str]], optional: Sequence[str]
 ) -> tuple[int, str, list[str]]:
     required = [name for name in columns if name not in optional]
-    for number, line in enumerate(text[:65_536].split("\n")[:_HEADER_WITHIN], 1):
+    for number, line in enumerate(islice(lines, _HEADER_WITHIN), 1):
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            cells = next(
+                csv.reader([line[:65_536]], delimiter=separator, skipinitialspace=True), []
+            )
             header = [_heading(cell) for cell in cells]
             places = _places(header, columns)
             if all(places[name] >= 0 for name in required):

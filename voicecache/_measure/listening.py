@@ -10,10 +10,10 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from voicecache._cache.voice_cache import VoiceCache
+from voicecache._io.outputs import Folder
 from voicecache._measure.transcripts import Call
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Sharing, Source
@@ -122,7 +122,7 @@ def write(
     pairs: Sequence[Pair],
     synthesizer: Synthesizer,
     context: Context,
-    folder: Path,
+    folder: Folder,
     advance: Callable[[], object],
 ) -> list[dict[str, Any]]:
     """Write the pairs that come out joined, and `pairs.json`, which lists them."""
@@ -131,11 +131,11 @@ def write(
         if heard := run_virtual(_both(pair, voice, context)):
             files = {name: f"{number:03}-{pair.kind}-{name}.wav" for name in heard[0]}
             for name, audio in heard[0].items():
-                (folder / files[name]).write_bytes(samples.to_wav(audio, FORMAT))
+                folder.write(files[name], samples.to_wav(audio, FORMAT))
             listed.append({"kind": pair.kind, "text": pair.text, **files, **heard[1]})
         voice.renderings = {text: it for text, it in voice.renderings.items() if text in donors}
         advance()
-    (folder / "pairs.json").write_text(json.dumps(listed, indent=2), encoding="utf-8")
+    folder.write("pairs.json", json.dumps(listed, indent=2).encode())
     return listed
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from voicecache._io.tables import read_table
+from voicecache._io.tables import read_lines, read_table
 from voicecache._model.context import MAX_NAME
 from voicecache._model.errors import InputError
 from voicecache._speech.text.normalisation import MAX_TEXT
@@ -20,7 +20,7 @@ from voicecache.ports import Message, ToolCall
 
 Role = Literal["system", "user", "assistant", "tool"]
 
-#: Characters in one line of JSONL, which is one call. The file itself may have any size.
+#: The size of one call: a line of JSONL, or its rows of a table. JSONL may have any number.
 MAX_LINE = 16 * 2**20
 
 _SPEAKERS: dict[Role, Sequence[str]] = {
@@ -98,17 +98,9 @@ def _letters(name: str) -> str:
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
-                if len(line) > MAX_LINE:
-                    raise InputError(f"{path}, line {number}: over {MAX_LINE:,} characters long")
-                if line := line.strip():
-                    yield number, line
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it again as UTF-8") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+    for number, line in enumerate(read_lines(path, MAX_LINE), 1):
+        if line := line.strip():
+            yield number, line
 
 
 def _is_chat(path: Path) -> bool:
@@ -218,7 +210,8 @@ def _tool_call(item: object) -> ToolCall:
 
 def _table_calls(path: Path, speakers: _Speakers) -> Iterator[Call]:
     """Rows of different calls may be mixed, and a call may be named on its first row only."""
-    calls: dict[str, list[tuple[Role, str]]] = {}
+    # Roles and texts, each followed by a NUL, which no file holds. Objects take far more room.
+    calls: dict[str, bytearray] = {}
     subjects: dict[str, str] = {}
     call, has_agent = "", False
     for number, row in read_table(path, _COLUMNS, optional=["subject"]):
@@ -229,14 +222,19 @@ def _table_calls(path: Path, speakers: _Speakers) -> Iterator[Call]:
             if not call:
                 raise InputError("the call is missing")
             role = speakers.role(row["speaker"])
-            calls.setdefault(call, []).append((role, _checked("assistant", row["text"])))
+            said = calls.setdefault(call, bytearray())
+            said += f"{role}\0{_checked('assistant', row['text'])}\0".encode()
+            if len(said) > MAX_LINE:
+                raise InputError(f"this call is larger than {MAX_LINE:,} bytes")
             subject = _identifier("subject", row["subject"])
             if subject and subjects.setdefault(call, subject) != subject:
                 raise InputError("an earlier row gives this call another subject")
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
         has_agent = has_agent or role == "assistant"
-    for call, rows in calls.items():
+    for call in list(calls):
+        cells = calls.pop(call).decode().split("\0")
+        rows = zip(map(_ROLES.__getitem__, cells[:-1:2]), cells[1::2], strict=True)
         # Where "system" is the only one who talks to the user, it is the agent and not a prompt.
         messages = tuple(
             Message(role="assistant" if role == "system" and not has_agent else role, content=text)

@@ -10,6 +10,7 @@ import typer
 from typer import Option
 
 from voicecache._cli.options import AgentOption, VoiceFolderOption, VoiceOption
+from voicecache._io.outputs import Report
 from voicecache._model.errors import InputError
 
 
@@ -74,8 +75,7 @@ def bench(
         raise InputError("--token-rate must be a number")
     if warm_only and store in (None, "memory://"):
         raise InputError("--warm-only needs a --store that lasts, such as sqlite:///bench.db")
-    if report is not None and (report.is_dir() or not report.parent.is_dir()):
-        raise InputError(f"{report}: --report must name a file in a folder that exists")
+    plots = Report(report) if report else None
     recorded = sample_calls() if file is None else read_calls(file, agent=agent)
     warm, measured = divide(recorded, warm_calls, calls)
     if burst > len(measured):
@@ -109,8 +109,8 @@ def bench(
     else:
         note = [] if file else ["The calls are made up, so their reuse says nothing about yours."]
         terminal.show([conditions(result), *note, *tables(result)])
-    if report is not None:
-        report.write_text(page(result, runs), encoding="utf-8")
+    if plots:
+        plots.write(page(result, runs))
 
 
 def register(app: typer.Typer) -> None:

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from voicecache._io.outputs import Folder
+
 
 def demo(
     out: Annotated[
@@ -32,8 +34,8 @@ def demo(
     chat = (
         OpenAIChat(chat_url, model=chat_model, revision="demo", api_key=key) if chat_url else None
     )
-    out.mkdir(parents=True, exist_ok=True)
-    report(asyncio.run(run(voice_folder, chat)), out, scripted=chat is None)
+    folder = Folder(out, "[1-6]-*.wav", "timeline.html")
+    report(asyncio.run(run(voice_folder, chat)), folder, scripted=chat is None)
 
 
 def register(app: typer.Typer) -> None:

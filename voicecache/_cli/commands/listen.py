@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from voicecache._cli.options import AgentOption, VoiceFolderOption, VoiceOption
+from voicecache._io.outputs import Folder
 from voicecache._model.errors import InputError
 
 
@@ -44,10 +45,10 @@ def listen(
         wanted = [*listening.EXAMPLES[:3][:pairs], *listening.EXAMPLES[3:][:pairs]]
     elif not (wanted := listening.chosen(read_calls(file, agent=agent), context.locale, pairs)):
         raise InputError(f"{file}: no clause or opening is heard by enough subjects to be reused")
-    out.mkdir(parents=True, exist_ok=True)
+    folder = Folder(out, "[0-9]*-*-*.wav", "pairs.json")
     piper = asyncio.run(Piper.load(voice, folder=voice_folder))
     with terminal.progress() as progress:
-        listed = listening.write(wanted, piper, context, out, progress("Speaking", None))
+        listed = listening.write(wanted, piper, context, folder, progress("Speaking", None))
     print(f"Wrote {len(listed)} pairs of WAV files to {out}. pairs.json lists their texts.")
 
 

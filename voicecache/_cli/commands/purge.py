@@ -5,9 +5,17 @@ from typing import Annotated
 
 import typer
 
+from voicecache._cache.erasure import Erased
 from voicecache._cli.administration import administered, check_secret, entries
 from voicecache._config import ConfigOption, load
 
+_KINDS = {
+    "speech": "clips",
+    "opening": "openings",
+    "response": "replies",
+    "tool": "tool results",
+    "audience": "counts toward sharing",
+}
 _NOTHING = (
     "If you expected some, check the store, the spelling and VOICECACHE_SECRET: "
     "under another secret, no entry can be found."
@@ -16,11 +24,13 @@ _NOTHING = (
 
 def purge(
     tenant: Annotated[str, typer.Option(help="Whose entries. Alone, it means all of them.")],
-    subject: Annotated[str | None, typer.Option(help="Only this subject's.")] = None,
+    subject: Annotated[
+        str | None, typer.Option(help="Only this subject's, and what is shared because of them.")
+    ] = None,
     tool: Annotated[str | None, typer.Option(help="Only this tool's results.")] = None,
     text: Annotated[
         str | None,
-        typer.Option(help="Only the speech of this text, and replies to it as a question."),
+        typer.Option(help="Only what holds these words, in any letter case."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and delete nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
@@ -29,24 +39,32 @@ def purge(
     """Delete a tenant's entries, or those of one subject, tool or text."""
     loaded = load(config)
 
-    async def run(dry_run: bool) -> int:
+    async def run(dry_run: bool) -> Erased:
         async with administered(loaded) as cache:
-            count = await cache.purge(
-                tenant, subject=subject, tool=tool, text=text, dry_run=dry_run
-            )
-            if not count:
+            erased = await cache._erase(tenant, subject, tool, text, dry_run)
+            if not erased.total:
                 await check_secret(cache)
-            return count
+            return erased
 
     if dry_run or not yes:
-        count = asyncio.run(run(dry_run=True))
+        erased = asyncio.run(run(dry_run=True))
         if dry_run:
-            print(f"Would delete {entries(count)}." + ("" if count else f" {_NOTHING}"))
+            print(f"Would delete {_described(erased)}." + ("" if erased.total else f" {_NOTHING}"))
             return
-        typer.confirm(f"Delete {entries(count)}?", abort=True)
-    count = asyncio.run(run(dry_run=False))
+        typer.confirm(f"Delete {_described(erased)}?", abort=True)
+    erased = asyncio.run(run(dry_run=False))
     bound = f"Running processes drop their copies within {loaded.cache.purge_bound:g} s."
-    print(f"Deleted {entries(count)}. {bound if count else _NOTHING}")
+    print(f"Deleted {_described(erased)}. {bound if erased.total else _NOTHING}")
+
+
+def _described(erased: Erased) -> str:
+    if erased.total == erased.selected:
+        return entries(erased.total)
+    counts = {"the subject's own": erased.selected}
+    counts |= {_KINDS.get(kind, kind): count for kind, count in sorted(erased.found.items())}
+    counts["not searchable, so perhaps affected"] = erased.unknown
+    parts = "; ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
+    return f"{entries(erased.total)} ({parts})"
 
 
 def register(app: typer.Typer) -> None:

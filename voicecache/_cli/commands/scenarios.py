@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from voicecache._io.outputs import Report
 from voicecache._io.printing import printable
 
 
@@ -20,7 +21,9 @@ def scenarios(
 ) -> None:
     """Run scenario files through the real controller and caches, in virtual time."""
     from voicecache.testing._simulation import chart, expectations, runner, scenario_file
+    from voicecache.testing._timeline.page import render
 
+    page = Report(report) if report else None
     loaded = {path: scenario_file.load(path) for path in scenario_file.find(paths)}
     results, timelines, failed = [], [], 0
     for path, scenario in loaded.items():
@@ -48,8 +51,8 @@ def scenarios(
         print(json.dumps(summary, indent=2))
     else:
         print(f"{len(results) - failed} passed, {failed} failed")
-    if report:
-        chart.write(report, "voicecache scenarios", timelines)
+    if page:
+        page.write(render("voicecache scenarios", timelines))
     raise typer.Exit(1 if failed else 0)
 
 

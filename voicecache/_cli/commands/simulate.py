@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from voicecache._io.outputs import Report
+
 
 def simulate(
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds to run.")] = 500,
@@ -28,9 +30,10 @@ def simulate(
     ] = None,
 ) -> None:
     """Simulate calls under seeded faults, and check the eleven invariants."""
-    from voicecache.testing._simulation import chart
     from voicecache.testing._simulation.campaign import Campaign
+    from voicecache.testing._timeline.page import render
 
+    page = Report(report) if report else None
     campaign, started = Campaign(charts=report is not None), time.perf_counter()
     if sweep:
         campaign.sweep()
@@ -60,8 +63,8 @@ def simulate(
             f"{campaign.runs:,} {'points' if sweep else 'seeds'}, {campaign.failed:,} with a "
             f"violation, in {seconds:.1f} s ({campaign.runs / seconds:.0f} a second)"
         )
-    if report:
-        chart.write(report, "voicecache simulate", campaign.timelines())
+    if page:
+        page.write(render("voicecache simulate", campaign.timelines()))
     raise typer.Exit(1 if campaign.failed else 0)
 
 

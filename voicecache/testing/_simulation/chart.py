@@ -1,20 +1,13 @@
 """A simulated run as a timeline."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from voicecache.testing._simulation.expectations import Check
 from voicecache.testing._simulation.log import NEVER, Frame, Log, Request, TurnLog
 from voicecache.testing._simulation.scenario import Step
 from voicecache.testing._timeline.marks import Mark, Timeline, Tone
-from voicecache.testing._timeline.page import render
 
 _PROVIDERS = {"response": "model", "speech": "voice", "tool": "tool"}
-
-
-def write(path: Path, title: str, timelines: Sequence[Timeline]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(render(title, timelines), encoding="utf-8")
 
 
 def chart(log: Log, checks: Sequence[Check]) -> Timeline:

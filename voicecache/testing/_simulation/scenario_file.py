@@ -1,7 +1,6 @@
 """Reading scenario files. A mistake is refused, with the file and the field."""
 
 import difflib
-import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from voicecache._io.tables import read_text
+from voicecache._io.toml import parse_toml
 from voicecache._model.errors import InputError
 from voicecache._model.settings import Settings
 from voicecache.testing._simulation import replies
@@ -47,17 +47,13 @@ def find(paths: Sequence[Path]) -> list[Path]:
 
 
 def load(path: Path) -> Scenario:
-    text = read_text(path, MAX_BYTES)
+    fields = parse_toml(read_text(path, MAX_BYTES), path)
     try:
-        scenario = Scenario.model_validate(tomllib.loads(text))
-    except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
+        scenario = Scenario.model_validate(fields)
     except ValidationError as error:
         # A misspelt field also shows as a missing one, and the misspelling is the cause.
         first = min(error.errors(), key=lambda it: it["type"] != "extra_forbidden")
         raise InputError(f"{path}: {_describe(first)}") from None
-    except ValueError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
     for problem in _problems(scenario):
         raise InputError(f"{path}: {problem}")
     return scenario

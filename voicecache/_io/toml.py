@@ -1,0 +1,34 @@
+"""TOML, wherever it is read."""
+
+import re
+import tomllib
+from typing import Any
+
+from voicecache._model.errors import InputError
+
+#: The parser's time and memory grow with the square of the parts of a dotted key.
+MAX_KEY_PARTS = 16
+
+_STRING = r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?"""
+_LONG_KEY = rf"(?:\.[ \t]*+(?:[\w-]++|{_STRING})[ \t]*+){{{MAX_KEY_PARTS}}}"
+# Strings and comments are matched too, so that the dots in them are passed over.
+_TOKEN = re.compile(
+    rf"(?P<long_key>{_LONG_KEY})"
+    r'|"""(?:[^"\\]|\\(?s:.)|"(?!""))*+"{0,5}'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}"
+    rf"|{_STRING}|#.*"
+)
+
+
+def parse_toml(text: str, source: object) -> dict[str, Any]:
+    """A mistake is an `InputError` that names `source`."""
+    for token in _TOKEN.finditer(text):
+        if token["long_key"]:
+            line = text.count("\n", 0, token.start()) + 1
+            raise InputError(f"{source}, line {line}: a key has more than {MAX_KEY_PARTS} parts")
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise InputError(f"{source}: not valid TOML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{source}: nested too deeply") from None
