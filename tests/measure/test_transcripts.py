@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from voicecache import InputError, _transcripts
+from voicecache import InputError
+from voicecache._measure import transcripts
 from voicecache._measure.transcripts import read_calls
 
 HELLO = {"call": "a", "messages": [{"role": "assistant", "content": "Hello."}]}
@@ -65,7 +66,7 @@ def test_a_bad_line_is_named_and_not_repeated(tmp_path, line, cause):
 
 
 def test_chat_lines_are_read_one_at_a_time_up_to_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(_transcripts, "MAX_LINE", 100)
+    monkeypatch.setattr(transcripts, "MAX_LINE", 100)
     path = tmp_path / "calls.jsonl"
     path.write_text(f"{json.dumps(HELLO)}\n{'x' * 200}")
     calls = read_calls(path)

@@ -1,11 +1,12 @@
 """The speech cache's sharing rules applied to text alone, from an empty cache.
 
-Segmenting, folding and openings are the cache's own functions. Nothing expires or is evicted.
+Segmenting, folding, openings and counting are the cache's own. Nothing expires or is evicted.
 """
 
 from collections import Counter
 from dataclasses import dataclass
 
+from voicecache._fills.audience import add_hearer
 from voicecache._speech.text.normalisation import fold, speakable
 from voicecache._speech.text.opening import openings
 from voicecache._speech.text.segmenter import segment
@@ -27,7 +28,7 @@ class _Audiences:
 
     def __init__(self, share_after: int) -> None:
         self._share_after = share_after
-        self._told: dict[str, tuple[int, ...]] = {}
+        self._told: dict[str, dict[int, float]] = {}
         #: From a shared text to how it was written.
         self.shared: dict[str, str] = {}
 
@@ -35,10 +36,10 @@ class _Audiences:
         return subject in self._told.get(key, ())
 
     def tell(self, key: str, text: str, subject: int) -> None:
-        if key in self.shared or self.has_told(key, subject):
+        if key in self.shared:
             return
-        told = self._told[key] = (*self._told.get(key, ()), subject)
-        if len(told) == self._share_after:
+        self._told[key], enough = add_hearer(self._told.get(key, {}), subject, self._share_after)
+        if enough:
             self.shared[key] = text
             del self._told[key]
 
