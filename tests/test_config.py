@@ -92,6 +92,7 @@ def test_the_file_is_found_by_variable_then_by_name_and_is_optional(tmp_path, mo
         ("cache.self = 1", "cache.self: unknown field"),
         ("cache = 3", "cache: Input should be a valid dictionary"),
         ('speech.url = "http://127.0.0.1/v1"', "speech: revision is required with url"),
+        ('chat = {url = "http://h/", revision = " "}', "chat.revision: must not be empty"),
         ("[speech]", "speech: give either url or piper"),
         ('chat = {url = "hunter2", revision = "1"}', "chat.url: must look like"),
         ('chat = {url = "http://h:hunter2/", revision = "1"}', "chat.url: must look like"),
@@ -105,6 +106,11 @@ def test_a_mistake_names_its_file_and_field_and_not_its_value(loaded, text, mess
     with pytest.raises(InputError, match=rf"voice\.toml: {message}") as raised:
         loaded(text)
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_pasted_space_is_named(loaded):
+    with pytest.raises(InputError, match="line 2: a no-break space"):
+        loaded('# \xa0\nstore\xa0= "memory://"')
 
 
 def test_a_mistake_in_the_environment_names_the_variable(loaded):

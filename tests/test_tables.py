@@ -21,6 +21,7 @@ def table(tmp_path, content):
     [
         'question,answer\n"café, or tea",Both.\nhours,\n',
         "\ufeffQuestion;ANSWER\r\ncafé, or tea;Both.\r\n;\r\nhours;\r\n",
+        '```csv\nquestion,answer\n"café, or tea",Both.\nhours,\n```\n',
         "Our answers\n\nanswer\tnote\tQuery\nBoth.\tx\tcafé, or tea\n\t\thours",
         'sep=,\rquestion , answer,,\r "café, or tea", Both. ,,\rquestion,answer\rhours\r',
     ],
@@ -43,6 +44,7 @@ def test_rows_carry_the_line_on_which_they_start(tmp_path):
         ('question,answer\na,"b\nc,"d"\ne,f\n', "line 2: a quote is not closed"),
         ("question,answer,,\na,Yes, on Mondays,\n", "line 2: more cells than headings"),
         pytest.param("question,answer\n" + '"\n",' * 300_000, "line 2: the row is over", id="row"),
+        ("question,answer\na,b\0\n", "line 2: a NUL character"),
         ("question,answer,Answer\n", "two columns are headed answer"),
         ("question,answer\ncafé,x".encode("cp1252"), "save it again as UTF-8"),
         ("question,answer".encode("utf-16-le"), "save it again as UTF-8"),

@@ -20,12 +20,18 @@ class Section(BaseModel):
     )
 
 
+def _not_blank(name: str) -> str:
+    if not name.strip():
+        raise ValueError("must not be empty")
+    return name
+
+
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return folder / path.expanduser()
 
 
 #: An identifier or a revision.
-Name = Annotated[str, Field(pattern=r"\S", max_length=MAX_NAME)]
+Name = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_not_blank)]
 #: A path that, if relative, starts at the folder of the configuration file.
 Located = Annotated[Path, AfterValidator(_beside_the_file)]

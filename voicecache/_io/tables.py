@@ -15,6 +15,8 @@ MAX_FILE = 256 * 2**20
 MAX_ROW = 2**20
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 25
+_CODE_FENCE = "```"
+_SAVE_AGAIN = "save it again as UTF-8"
 
 
 def read_text(path: Path, limit: int = MAX_FILE) -> str:
@@ -32,10 +34,10 @@ def read_lines(path: Path, longest: int, limit: float = math.inf) -> Iterator[st
                 if len(line) > longest:
                     raise InputError(f"{path}, line {number}: over {longest:,} characters long")
                 if "\0" in line:
-                    raise UnicodeError
+                    raise InputError(f"{path}, line {number}: a NUL character; {_SAVE_AGAIN}")
                 yield line
-    except UnicodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it again as UTF-8") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; {_SAVE_AGAIN}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
 
@@ -77,7 +79,7 @@ def read_table(
                     f"{path}, line {line}: more cells than headings; "
                     f"put quotes around a cell that holds {separator!r}"
                 )
-            if any(cells) and not _repeats(header[:width], cells):
+            if any(cells) and cells != [_CODE_FENCE] and not _repeats(header[:width], cells):
                 cells += [""] * (width - len(cells))
                 yield line, {name: cells[at] if at >= 0 else "" for name, at in places.items()}
             line = skipped + reader.line_num + 1

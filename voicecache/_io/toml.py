@@ -13,19 +13,23 @@ _STRING = r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?"""
 _LONG_KEY = rf"(?:\.[ \t]*+(?:[\w-]++|{_STRING})[ \t]*+){{{MAX_KEY_PARTS}}}"
 # Strings and comments are matched too, so that the dots in them are passed over.
 _TOKEN = re.compile(
-    rf"(?P<long_key>{_LONG_KEY})"
+    rf"(?P<long_key>{_LONG_KEY})|(?P<pasted_space>\xa0)"
     r'|"""(?:[^"\\]|\\(?s:.)|"(?!""))*+"{0,5}'
     r"|'''(?:[^']|'(?!''))*+'{0,5}"
     rf"|{_STRING}|#.*"
 )
+_PROBLEMS = {
+    "long_key": f"a key has more than {MAX_KEY_PARTS} parts",
+    "pasted_space": "a no-break space; type a plain one",
+}
 
 
 def parse_toml(text: str, source: object) -> dict[str, Any]:
     """A mistake is an `InputError` that names `source`."""
     for token in _TOKEN.finditer(text):
-        if token["long_key"]:
+        if token.lastgroup:
             line = text.count("\n", 0, token.start()) + 1
-            raise InputError(f"{source}, line {line}: a key has more than {MAX_KEY_PARTS} parts")
+            raise InputError(f"{source}, line {line}: {_PROBLEMS[token.lastgroup]}")
     try:
         return tomllib.loads(text)
     except ValueError as error:
