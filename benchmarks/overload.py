@@ -4,7 +4,8 @@
 
 The gateway, its upstream and the load are processes on loopback, which end with this one. Each
 client of the load asks again when it has an answer, or after `Retry-After`. The quiet tenant asks
-on a fixed schedule, so a stall counts against every hit that was due during it.
+on a fixed schedule, over connections that it keeps open, so a stall counts against every hit that
+was due during it.
 """
 
 import argparse
@@ -32,6 +33,7 @@ INTERVAL = 0.02
 #: A hit that takes longer is given up, and counts with this time.
 PATIENCE = 5
 KEYS = 8
+QUIET = {"Authorization": "Bearer quiet-0"}
 #: Replaced in each request by a number of the same length, so that it is a miss.
 SERIAL = "########"
 
@@ -188,13 +190,16 @@ def peak_megabytes(pid: int) -> float:
 
 async def measure(names: list[str], seconds: float, folder: Path) -> None:
     config, report = folder / "voicecache.toml", folder / "report"
+    pool = aiohttp.TCPConnector(limit=8, keepalive_timeout=60)
     async with process(__file__, "--role", "upstream") as (upstream_url, _):
         await asyncio.to_thread(config.write_text, configuration(upstream_url))
         async with (
             process("-m", "voicecache", "serve", "--config", str(config)) as (url, pid),
-            aiohttp.ClientSession(url, headers={"Authorization": "Bearer quiet-0"}) as session,
+            aiohttp.ClientSession(url, headers=QUIET, connector=pool) as session,
         ):
-            async with session.post(CHAT, json=chat(), raise_for_status=True) as first:
+            for first in await asyncio.gather(
+                *(session.post(CHAT, json=chat()) for _ in range(pool.limit))
+            ):
                 await first.read()
             await time_hits(session, seconds / 6, "no load", pid)
             role = "--role", "load", "--url", url, "--report", str(report)

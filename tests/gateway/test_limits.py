@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.gateway.support import CHAT, SPEECH, chat, front, principal, speech, stalled_reader
 from tests.runtimes.sockets.peers import serving, until
+from tests.support import virtual
 from voicecache._gateway import bodies
 from voicecache._gateway.scheduler import Scheduler
 
@@ -219,6 +220,16 @@ async def test_a_tenants_backlog_is_parsed_in_turn_with_the_others(large):
 
     tasks = [asyncio.create_task(parse(tenant)) for tenant in ["loud"] * 50 + ["quiet"]]
     await asyncio.sleep(0)
-    tasks.pop(1).cancel()
+    tasks.pop(20).cancel()
     await asyncio.gather(*tasks)
-    assert order == ["loud", "quiet"] + ["loud"] * 48
+    assert order.index("quiet") == (1 if large else 8) and len(order) == 50
+
+
+@virtual
+async def test_a_flood_of_refusals_is_slowed_for_its_own_tenant_only():
+    scheduler = Scheduler()
+    delays = [scheduler.refusal_delay("loud") for _ in range(5000)]
+    assert [delays[at] for at in (0, 98, 199, 4999)] == pytest.approx([0, 0, 1, 30])
+    assert scheduler.refusal_delay("quiet") == 0
+    await asyncio.sleep(31)
+    assert scheduler.refusal_delay("loud") == 0

@@ -56,7 +56,7 @@ async def read_body(request: web.Request, limit: int, reservation: Reservation) 
 
 def is_large(body: bytes) -> bool:
     """Whether parsing and keying it may take more than a few milliseconds."""
-    return len(body) > 256 * 1024 or _count(body, _OPENERS) > 10_000
+    return len(body) > 128 * 1024 or _count(body, _OPENERS) > 5000
 
 
 def check_structure(body: bytes) -> int:

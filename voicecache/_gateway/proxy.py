@@ -1,5 +1,6 @@
 """The OpenAI-compatible routes."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -67,6 +68,19 @@ class Proxy:
 
     async def _post(self, request: web.Request, route: str) -> web.StreamResponse:
         principal = self._admission.directory.authenticate(request)
+        try:
+            response = await self._serve(request, route, principal)
+        except Problem as problem:
+            response = problem.response()
+        # A body that is still arriving would fill its connection's buffer during the delay.
+        if response.status in (429, 503) and request.content.is_eof():
+            request.content.read_nowait()
+            await asyncio.sleep(self._scheduler.refusal_delay(principal.section.tenant))
+        return response
+
+    async def _serve(
+        self, request: web.Request, route: str, principal: Principal
+    ) -> web.StreamResponse:
         with self._admission.admit(principal) as reservation:
             context = principal.context(request)
             serve = await self._prepare(request, route, principal, context, reservation)

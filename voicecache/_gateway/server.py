@@ -25,6 +25,9 @@ from voicecache._model.events import logger
 KEEP_ALIVE = 75.0
 #: For each connection. It also bounds how much of a compressed body is inflated at a time.
 READ_BUFFER = 64 * 1024
+#: A flood of new connections waits in the kernel, and not ahead of those that are open.
+ACCEPTS_PER_PASS = 4
+BACKLOG = 4096
 #: After the drain, for calls to close and for their writes to end.
 LAST_GRACE = 4.0
 #: Calls cross a network, and at 300 of them a full garbage collection takes up to 0.2 s.
@@ -112,7 +115,7 @@ async def open_gateway(
         if calls is not None:
             stack.push_async_callback(calls.aclose, LAST_GRACE)
         stack.callback(admission.draining.set)
-        gateway.url = await _listen(runner, config.listen)
+        gateway.url = await _listen(runner, config.listen, stack)
         yield gateway
 
 
@@ -122,13 +125,22 @@ def _with_lead(config: Config) -> Config:
     return config.with_settings(lead=DEFAULT_LEAD)
 
 
-async def _listen(runner: web.AppRunner, address: str) -> str:
+async def _listen(runner: web.AppRunner, address: str, stack: AsyncExitStack) -> str:
+    loop = asyncio.get_running_loop()
+    assert runner.server is not None
     try:
-        await web.TCPSite(runner, *split_address(address), backlog=1024).start()
+        server = await loop.create_server(
+            runner.server, *split_address(address), backlog=ACCEPTS_PER_PASS
+        )
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise InputError(f"listen: cannot use {address}: {cause}") from None
-    return f"http://{address.rpartition(':')[0]}:{runner.addresses[0][1]}"
+    stack.callback(server.close)
+    # asyncio takes `backlog` both for the kernel's queue and for how many it accepts in one pass.
+    for listener in server.sockets:
+        with listener.dup() as duplicate:
+            duplicate.listen(BACKLOG)
+    return f"http://{address.rpartition(':')[0]}:{server.sockets[0].getsockname()[1]}"
 
 
 def _fixed_fields(config: Config) -> dict[str, object]:
