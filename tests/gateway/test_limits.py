@@ -116,13 +116,13 @@ JSON = st.recursive(
 )
 
 
-@given(JSON)
-def test_values_are_counted_whatever_their_strings_hold(value):
+@given(JSON, st.integers(1, 9))
+def test_values_are_counted_whatever_their_strings_hold(value, step):
     def inside(it):
         members = it.values() if isinstance(it, dict) else it if isinstance(it, list) else ()
         return sum(1 + inside(each) for each in members)
 
-    assert bodies.check_structure(compact(value)) == inside(value)
+    assert max(bodies.count_values(compact(value), step)) == inside(value)
 
 
 async def test_more_keys_give_a_tenant_no_larger_share():
@@ -163,7 +163,7 @@ async def test_a_hit_is_served_when_misses_hold_every_slot(limits, status):
 
 
 async def test_waiting_bodies_take_a_share_of_memory_and_give_it_back():
-    text = "-" * 900_000
+    text = "-" * 450_000  # held in the body, and again for a purge by text
     async with gateway(max_body=MIB, max_buffered=4 * MIB) as (proxy, upstream):
         await proxy.send(CHAT, chat(text), "loud-0")
         for _ in range(2):

@@ -3,9 +3,10 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import pydantic_core
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import from_json
@@ -20,6 +21,7 @@ READ_TIMEOUT = 30.0
 MAX_VALUES = 100_000
 MAX_DIGITS = 100_000
 MAX_FIELDS = 256
+SCAN_BYTES = 64 * 1024
 #: One of these comes before each value in an array or an object.
 _OPENERS = b",[{"
 
@@ -59,23 +61,30 @@ def is_large(body: bytes) -> bool:
     return len(body) > 128 * 1024 or _count(body, _OPENERS) > 5000
 
 
-def check_structure(body: bytes) -> int:
+def count_values(body: bytes, step: int = SCAN_BYTES) -> Iterator[int]:
     """Count the values in JSON without building them, and refuse too many.
 
-    A parsed `{}` is twenty times its size, and a number costs time by its digits.
+    A parsed `{}` is twenty times its size, and a number costs time by its digits. The running
+    count is yielded after each `step` bytes, where the caller may pause.
     """
-    # Without escaped quotes, every second piece is a string. A value has at most two: its name
-    # and itself. Past that, the last piece is the rest of the body, which is not looked at.
-    if b"\\" in body:
-        body = body.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    pieces = body.split(b'"', 4 * MAX_VALUES + 1)
-    syntax = b"".join(pieces[::2])
-    values = _count(syntax, _OPENERS)
-    if values > MAX_VALUES or len(pieces) > 4 * MAX_VALUES + 1:
-        raise _too_large(f"{MAX_VALUES} JSON values")
-    if _count(syntax, b"0123456789") > MAX_DIGITS:
-        raise _too_large(f"{MAX_DIGITS} digits in its numbers")
-    return values
+    values = digits = 0
+    in_string, escape = False, b""
+    for at in range(0, len(body), step):
+        piece = escape + body[at : at + step]
+        if b"\\" in piece:
+            piece = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        escape = b"\\" if piece.endswith(b"\\") else b""
+        # With the escaped quotes gone, the parts are inside and outside of strings by turns.
+        parts = piece.split(b'"')
+        syntax = b"".join(parts[in_string::2])
+        in_string ^= len(parts) % 2 == 0
+        values += _count(syntax, _OPENERS)
+        digits += _count(syntax, b"0123456789")
+        if values > MAX_VALUES:
+            raise _too_large(f"{MAX_VALUES} JSON values")
+        if digits > MAX_DIGITS:
+            raise _too_large(f"{MAX_DIGITS} digits in its numbers")
+        yield values
 
 
 def parse_fields(body: bytes, shape: type[Shape]) -> dict[str, Any]:
@@ -97,6 +106,13 @@ def parse_fields(body: bytes, shape: type[Shape]) -> dict[str, Any]:
 
 
 def to_json(value: object) -> bytes:
+    # Ten times as fast as `_exact_json` on long text, but it would write 1e999 as Infinity.
+    encoded = pydantic_core.to_json(value, inf_nan_mode="constants")
+    return _exact_json(value) if b"Infinity" in encoded else encoded
+
+
+def _exact_json(value: object) -> bytes:
+    """Stored keys depend on how this spells each number."""
     try:
         return _encoder.encode(value).encode()
     except ValueError:
@@ -119,7 +135,7 @@ def fingerprint(
         and (name not in END_USER or (private and fields[name] is not None))
         and name not in also_operational
     ]
-    return hashlib.sha256(to_json(keyed)).hexdigest()
+    return hashlib.sha256(_exact_json(keyed)).hexdigest()
 
 
 def _too_large(limit: str) -> Problem:

@@ -12,6 +12,10 @@ from voicecache._gateway.server import Gateway
 from voicecache._model.errors import VoiceCacheError
 from voicecache._model.events import logger
 
+#: A full collection stops everything for 0.2 s at 4,000 connections. With Python's 10 in the last
+#: place there are several while they arrive.
+GC_THRESHOLDS = 700, 10, 200
+
 
 async def run(
     opening: AbstractAsyncContextManager[Gateway], reread: Callable[[], Config] | None = None
@@ -22,6 +26,7 @@ async def run(
         # What start-up made lives on. A full collection that walked it would stall every call.
         gc.collect()
         gc.freeze()
+        gc.set_threshold(*GC_THRESHOLDS)
         print(f"listening on {gateway.url}", flush=True)
         await signals.stop.wait()
         signals.stop.clear()

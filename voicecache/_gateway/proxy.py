@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from aiohttp import web
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
 from voicecache._gateway.admission import AdmissionControl, Reservation
-from voicecache._gateway.bodies import check_structure, is_large, parse_fields, read_body
+from voicecache._gateway.bodies import count_values, is_large, parse_fields, read_body
 from voicecache._gateway.chat import ChatShape, chat_exchange
 from voicecache._gateway.delivery import Delivery
 from voicecache._gateway.exchange import MAX_ANSWER, Directives
@@ -101,8 +102,9 @@ class Proxy:
         shape, make_exchange = _ROUTES[route]
         body = await read_body(request, self._admission.config.max_body, reservation)
         async with self._scheduler.slice(context.tenant, is_large(body)) as running:
-            values = check_structure(body)
-            await running.pause()
+            values = 0
+            for values in count_values(body):  # noqa: B007
+                await running.pause()
             fields = parse_fields(body, shape)
             await running.pause()
             sharing = self._sharing(request, principal, directives)
@@ -113,6 +115,7 @@ class Proxy:
                     answer_question, self._cache, upstream, context, sharing, fields, question
                 )
             exchange = make_exchange(self._core, upstream, context, sharing, fields)
+            reservation.hold(sys.getsizeof(exchange.text))
             return partial(self._relay.serve, context, exchange, directives.max_age)
 
     def _question(

@@ -17,6 +17,7 @@ SCHEMA = 1
 MAX_KEYED_BYTES = 8 * 2**20
 #: The owner of a tenant-shared entry, and the topic of an entry that has none.
 BLANK = "-"
+_NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
 
 # Object members keep their order, because a model sees a schema's properties in order.
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
@@ -59,7 +60,10 @@ class Keys:
 
     def text_topic(self, tenant: str, text: str) -> str:
         """Coarser than any key: the same for every spelling of a text."""
-        letters = "".join(filter(str.isalnum, text.casefold()))
+        if text.isascii():  # the same letters, without a call for each
+            letters = text.encode().lower().translate(None, _NOT_ALPHANUMERIC).decode()
+        else:
+            letters = "".join(filter(str.isalnum, text.casefold()))
         return self.digest(("text", tenant, letters))[:32]
 
     def contributor(self, shared: Key, subject: str) -> str:
