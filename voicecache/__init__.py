@@ -1,10 +1,11 @@
 """Response, speech and tool caches for voice agents, safe under barge-in and revocation."""
 
 from voicecache._cache.voice_cache import VoiceCache
+from voicecache._call.reply import Part
 from voicecache._conversation.agent import Agent
 from voicecache._conversation.conversation import Conversation
 from voicecache._conversation.tool import Tool
-from voicecache._conversation.turn import Part, Turn, TurnResult
+from voicecache._conversation.turn import Turn, TurnResult
 from voicecache._model.authority import AllowAll, LeasedAuthority
 from voicecache._model.context import Context
 from voicecache._model.errors import (

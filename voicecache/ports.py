@@ -46,6 +46,8 @@ class Done:
     truncated: bool = False
     storable: bool = True
     tokens: int = 0
+    #: What a truncated reply had begun to propose. The model is told that it did not run.
+    dropped: tuple["ToolCall", ...] = field(default=(), compare=False, repr=False)
 
 
 # Speech

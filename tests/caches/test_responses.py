@@ -170,15 +170,28 @@ async def test_a_stored_proposal_is_not_replayed_once_its_tool_is_no_longer_a_re
     assert (step.source, step.lookup) == (Source.COMPUTED, Lookup.INCOMPATIBLE)
 
 
-@pytest.mark.parametrize("option", ["offers_writes", "per_call"])
 @virtual
-async def test_some_steps_are_never_shared_in_flight_but_their_text_is_stored(option):
+async def test_a_step_that_may_write_is_not_shared_in_flight_but_its_text_is_stored():
     model = Model()
     async with open_cache() as cache:
-        both = await asyncio.gather(*(take(cache, model, **{option: True}) for _ in range(2)))
+        both = await asyncio.gather(*(take(cache, model, offers_writes=True) for _ in range(2)))
         assert [step.source for step, _ in both] == [Source.COMPUTED] * 2
-        assert (await take(cache, model, **{option: True}))[0].source is Source.HIT
+        assert (await take(cache, model, offers_writes=True))[0].source is Source.HIT
     assert model.calls == 2
+
+
+@virtual
+async def test_a_call_that_joined_another_calls_own_model_carries_on_when_that_one_dies():
+    async def dying():
+        await asyncio.sleep(1)
+        raise ConnectionError
+        yield
+
+    async with open_cache() as cache:
+        both = (take(cache, model, per_call=True) for model in (dying, Model()))
+        first, (second, items) = await asyncio.gather(*both, return_exceptions=True)
+    assert isinstance(first, ConnectionError)
+    assert (second.source, bool(items)) == (Source.COMPUTED, True)
 
 
 @virtual

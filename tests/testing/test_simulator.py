@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.docs_examples import blocks, run_block
-from tests.testing.variants import VARIANTS
+from tests.testing.mutants import MUTANTS
 from voicecache._cli import build
 from voicecache.testing._simulation import generator, oracle, runner, scenario_file, sweep
 from voicecache.testing._simulation.campaign import Campaign
@@ -58,25 +58,25 @@ def test_seeds_replay_exactly_in_another_process_and_in_any_order(tmp_path):
     assert sections("a.html", "1", 0, 20)[5:] == sections("b.html", "2", 5, 15) != []
 
 
-@pytest.mark.parametrize("name", VARIANTS)
-def test_a_broken_variant_is_caught(name, monkeypatch):
-    variant = VARIANTS[name]
-    variant.apply(monkeypatch)
-    if variant.scenario:
-        logs = [runner.run(scenario_file.load(ROOT / f"scenarios/{variant.scenario}.toml"))]
+@pytest.mark.parametrize("name", MUTANTS)
+def test_a_mutant_is_caught(name, monkeypatch):
+    mutant = MUTANTS[name]
+    mutant.apply(monkeypatch)
+    if mutant.scenario:
+        logs = [runner.run(scenario_file.load(ROOT / f"scenarios/{mutant.scenario}.toml"))]
     else:
         logs = map(generator.simulate, range(3000))
-    assert any(variant.invariant in dict(oracle.judge(log)) for log in logs)
+    assert any(mutant.invariant in dict(oracle.judge(log)) for log in logs)
 
 
-def test_each_invariant_has_a_broken_variant_and_stands_in_the_manual():
+def test_each_invariant_has_a_mutant_and_stands_in_the_manual():
     page = (ROOT / "docs/guarantees.md").read_text(encoding="utf-8")
-    assert {variant.invariant for variant in VARIANTS.values()} == set(INVARIANTS)
+    assert {mutant.invariant for mutant in MUTANTS.values()} == set(INVARIANTS)
     assert [it for number, it in INVARIANTS.items() if f"| {number} | {it} |" not in page] == []
 
 
 def test_a_failure_prints_a_seed_that_fails_alone_in_the_same_way(monkeypatch):
-    VARIANTS["history holds what was submitted"].apply(monkeypatch)
+    MUTANTS["history holds what was submitted"].apply(monkeypatch)
     (campaign := Campaign()).seeds(range(10))
     seed, _, invariant, detail = campaign.findings[-1]
     result = invoke("--first-seed", seed, "--seeds", 1)

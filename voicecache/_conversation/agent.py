@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from voicecache._cache.voice_cache import VoiceCache
-from voicecache._conversation.conversation import Cast, Conversation
-from voicecache._conversation.tool import Reading, Tool, Writing
+from voicecache._call.tools import check_invalidates
+from voicecache._conversation.conversation import AgentParts, Conversation
+from voicecache._conversation.tool import Tool
 from voicecache._model.context import Context, checked_name
 from voicecache._model.errors import InputError
 from voicecache._speech.text.normalisation import checked_text
@@ -31,7 +32,7 @@ class Agent:
         if responder is not None:
             _require("responder", responder, "revision", "respond")
             checked_name("the responder's revision", responder.revision)
-        self._cast = Cast(
+        self._parts = AgentParts(
             cache=cache,
             synthesizer=synthesizer,
             authority=authority,
@@ -43,7 +44,7 @@ class Agent:
     def conversation(self, context: Context, sink: Sink) -> Conversation:
         """A call, to be used in `async with`."""
         _require("sink", sink, "format", "writable", "attach", "submit", "clear", "wait_writable")
-        return Conversation(self._cast, context, sink)
+        return Conversation(self._parts, context, sink)
 
 
 def _require(role: str, given: object, *members: str) -> None:
@@ -56,12 +57,9 @@ def _checked_tools(given: Iterable[Tool]) -> tuple[Tool, ...]:
     if tools is None or not all(isinstance(tool, Tool) for tool in tools):
         raise InputError("tools must be a list of what Tool.read and Tool.write return")
     names = [tool.name for tool in tools]
-    reads = {tool.name for tool in tools if isinstance(tool._effect, Reading)}
     for tool in tools:
         if names.count(tool.name) > 1:
             raise InputError(f"two tools are named {tool.name}")
-        # A misspelt name would leave a stale result in the cache, and nobody would notice.
-        for name in tool._effect.invalidates if isinstance(tool._effect, Writing) else ():
-            if name not in reads:
-                raise InputError(f"{tool.name} invalidates {name}, which is not a read tool here")
+    reads = [tool.name for tool in tools if not tool._writes]
+    check_invalidates((tool._offer for tool in tools), reads)
     return tools

@@ -5,22 +5,25 @@ import dataclasses
 import itertools
 import weakref
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import aclosing
 from types import MappingProxyType
 from typing import Any, Self
 
 from voicecache._cache.voice_cache import VoiceCache
-from voicecache._conversation.dispatch import Dispatcher
-from voicecache._conversation.history import Passage, Record, newest
+from voicecache._call.call import Call
+from voicecache._call.prompt import Model
+from voicecache._call.reply import Part
+from voicecache._conversation.answer import Answer
+from voicecache._conversation.history import History, Passage, Record
 from voicecache._conversation.ledger import Ledger
 from voicecache._conversation.metronome import Metronome
 from voicecache._conversation.playback import Playback
-from voicecache._conversation.reply import Replier
 from voicecache._conversation.tool import Tool
-from voicecache._conversation.turn import Part, Run, Turn, TurnResult
+from voicecache._conversation.turn import Run, Turn, TurnResult
 from voicecache._fills.core import checked_sharing
-from voicecache._model.context import Context, checked_context
-from voicecache._model.errors import InputError, Refused, VoiceCacheError
+from voicecache._model.context import Context
+from voicecache._model.errors import Refused, VoiceCacheError
 from voicecache._model.events import log_failure
 from voicecache._model.outcomes import Outcome, Sharing
 from voicecache._responses.cache import Question
@@ -29,10 +32,11 @@ from voicecache.ports import Authority, Message, Responder, Sink, Synthesizer
 
 MAX_QUEUED = 256
 _turn_numbers = itertools.count(1)
+_Speak = Callable[[Run], Awaitable[None]]
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True, repr=False)
-class Cast:
+class AgentParts:
     """What all the conversations of an agent have in common."""
 
     cache: VoiceCache
@@ -47,44 +51,42 @@ class Cast:
 class Conversation:
     """The controller of one call. Leaving its `async with` hangs up, and waits for its writes."""
 
-    def __init__(self, cast: Cast, context: Context, sink: Sink) -> None:
-        self._cast = cast
-        self._context = checked_context(context)
-        self._events = cast.cache._core.events
-        self._playback = Playback(sink, cast.cache.settings, self._events, cast.metronome)
-        self._dispatcher = Dispatcher(cast.cache.tools, lambda: self.history)
-        self._records: list[Record] = []
+    def __init__(self, agent: AgentParts, context: Context, sink: Sink) -> None:
+        self._agent = agent
+        self._call = Call(agent.cache, context, agent.authority, _Host(self))
+        self._call.know_reads(tool.name for tool in agent.tools if not tool._writes)
+        self._events = agent.cache._core.events
+        self._playback = Playback(sink, agent.cache.settings, self._events, agent.metronome)
+        self._history = History()
         self._runs: deque[Run] = deque()
         self._tasks: dict[asyncio.Task[None], None] = {}
-        self._unwatch: Callable[[], None] | None = None
 
     async def __aenter__(self) -> Self:
-        if self._unwatch is not None:
+        if not self._call.closed:
             raise VoiceCacheError("this conversation is already open")
-        self._unwatch = self._cast.authority.watch(self._context, self._verdict_changed)
+        self._call.open()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        unwatch, self._unwatch = self._unwatch, None
+        self._call.close()
         self._supersede(Outcome.INTERRUPTED, "hung_up")
-        if unwatch is not None:
-            unwatch()
         while self._tasks:
             await asyncio.wait(list(self._tasks))
 
     @property
     def context(self) -> Context:
-        return self._context
+        return self._call.context
 
     @property
     def history(self) -> tuple[Message, ...]:
         """The caller's words, the words that played in turns that have ended, and tool results."""
-        return tuple(each for record in self._records for each in record.messages(record.heard))
+        return self._history.messages()
 
     def say(self, text: str, *, sharing: Sharing = Sharing.SUBJECT) -> Turn:
         """Speak `text` after whatever is queued. `TENANT` declares that it is not personal."""
         record = Record(None, [Passage([checked_text(text)])])
-        return self._begin(record, checked_sharing(sharing), lambda run: text)
+        declared = checked_sharing(sharing)
+        return self._begin(record, Sharing.SUBJECT, lambda run: self._speak(run, text, declared))
 
     def ask(
         self,
@@ -100,26 +102,31 @@ class Conversation:
         shared in the tenant. Naming a `dialogue_state` lets the semantic tier answer. With
         `store=False` the turn neither reads nor fills any cache.
         """
-        cast = self._cast
+        agent, responder = self._agent, self._agent.responder
         question = Question(normalise(checked_text(text)), dialogue_state)
-        if cast.responder is None:
+        if responder is None:
             raise VoiceCacheError("ask needs an agent with a responder")
-        replier = Replier(
-            cache=cast.cache,
-            responder=cast.responder,
-            instructions=cast.instructions,
-            tools=cast.tools,
-            dispatcher=self._dispatcher,
+        model = Model(
+            revision=responder.revision, standalone=bool(standalone), dialogue_state=dialogue_state
         )
         self._require_open()
         self._supersede(Outcome.INTERRUPTED, "superseded")
-        self._records = newest(self._records)
-        earlier = tuple(self._records)
-        return self._begin(
-            Record(question.text),
-            Sharing.SUBJECT if store else Sharing.NONE,
-            lambda run: replier.reply(run, question, earlier, standalone),
-        )
+
+        async def speak(run: Run) -> None:
+            answer = Answer(
+                reply=run.reply,
+                model=model,
+                responder=responder,
+                instructions=agent.instructions,
+                tools=agent.tools,
+                history=self._history,
+                record=run.record,
+            )
+            while not answer.done:
+                async with aclosing(answer.stream()) as text:
+                    await self._speak(run, text, Sharing.SUBJECT)
+
+        return self._begin(Record(question.text), Sharing.SUBJECT if store else Sharing.NONE, speak)
 
     def interrupt(self) -> None:
         """Stop now. No frame of what was playing or queued is submitted after this returns."""
@@ -128,72 +135,45 @@ class Conversation:
     def switch(self, context: Context) -> None:
         """Use another context from the next turn on: after a login, or for a language or a voice.
 
-        Any change but one of locale or voice interrupts. History does not pass from one known
-        subject to another, and the results of reads do not outlive a lost permission.
+        Any change but one of locale or voice interrupts, except a login by a write tool. History
+        does not pass from one known subject to another, and the results of reads do not outlive
+        a lost permission.
         """
-        old, new = self._context, checked_context(context)
-        unwatch = self._require_open()
-        if new.tenant != old.tenant:
-            raise InputError("a conversation cannot change its tenant")
-        self._unwatch = self._cast.authority.watch(new, self._verdict_changed)
-        self._context = new
-        if self._runs:  # they keep the old context, whose lease must go on being renewed
-            self._runs[-1].unwatch.append(unwatch)
-        else:
-            unwatch()
-        if old != new.replace(
-            locale=old.locale, voice=old.voice, voice_settings=old.voice_settings
-        ):
-            self._supersede(Outcome.INTERRUPTED, "context_changed")
-        if new.subject != old.subject and not old.anonymous:
-            self._records = []
-        elif not old.permissions <= new.permissions:
-            for record in self._records:
-                record.forget_reads()
-
-    def _require_open(self) -> Callable[[], None]:
-        if self._unwatch is None:
-            raise VoiceCacheError("this conversation is not open: use it in `async with`")
-        return self._unwatch
-
-    def _begin(
-        self, record: Record, sharing: Sharing, text: Callable[[Run], str | AsyncGenerator[str]]
-    ) -> Turn:
         self._require_open()
-        loop, floor = asyncio.get_running_loop(), self._playback.floor
+        self._call.switch(context)
+
+    def _require_open(self) -> None:
+        if self._call.closed:
+            raise VoiceCacheError("this conversation is not open: use it in `async with`")
+
+    def _begin(self, record: Record, sharing: Sharing, speak: _Speak) -> Turn:
+        self._require_open()
+        loop = asyncio.get_running_loop()
         run = Run(
             number=next(_turn_numbers),
-            generation=floor.generation,
-            context=self._context,
-            sharing=sharing,
             record=record,
             ledger=Ledger(self._playback.frame_seconds),
             started=loop.time(),
             result=loop.create_future(),
         )
-        held = weakref.ref(run)  # or the turn and its gate would wait for the cycle collector
-        run.gate = self._cast.cache.gate(
-            run.context,
-            self._cast.authority,
-            lambda: (
-                (it := held()) is not None and it.generation == floor.generation and not it.ended
-            ),
+        held = weakref.ref(run)  # or the turn and its reply would wait for the cycle collector
+        run.reply = self._call.begin(
+            lambda: (it := held()) is not None and not it.ended, sharing=sharing
         )
         self._runs.append(run)
         if len(self._runs) > MAX_QUEUED:
             self._end(run, Outcome.OVERLOADED, "too_many_turns")
         else:
-            self._records.append(record)
+            self._history.add(record)
             self._advance()
-            run.task = self._spawn(self._perform(run, text))
-        return Turn(run.result, run.parts)
+            run.task = self._spawn(self._perform(run, speak))
+        return Turn(run.result, run.reply.parts)
 
-    async def _perform(self, run: Run, source: Callable[[Run], str | AsyncGenerator[str]]) -> None:
-        text = source(run)
+    async def _perform(self, run: Run, speak: _Speak) -> None:
         failure: tuple[Outcome, str, BaseException | None] | None = None
         try:
             try:
-                await self._speak(run, text)
+                await speak(run)
             except Refused as refusal:
                 if refusal.outcome is not Outcome.OVERLOADED:
                     raise
@@ -210,38 +190,21 @@ class Conversation:
             self._end(run, *(failure or (Outcome.COMPLETED, "", None)))
         finally:
             self._end(run, Outcome.FAILED, "cancelled")
-            if not isinstance(text, str):
-                await text.aclose()
 
-    async def _speak(self, run: Run, text: str | AsyncGenerator[str]) -> None:
-        playback, gate = self._playback, run.gate
+    async def _speak(self, run: Run, text: str | AsyncGenerator[str], sharing: Sharing) -> None:
+        playback, voice = self._playback, self._agent.synthesizer
         await run.may_prepare.wait()
-        async with self._cast.cache.speech.speak(
-            run.context,
-            self._cast.synthesizer,
-            text,
-            format=playback.format,
-            sharing=run.sharing,
-            gate=gate,
-        ) as pieces:
+        async with run.reply.speak(voice, text, format=playback.format, sharing=sharing) as pieces:
             async for piece in pieces:
                 await run.may_play.wait()
                 span = run.ledger.open(piece)
-                run.parts.append(Part(kind="speech", source=piece.source, text=piece.text))
+                run.reply.parts.append(Part(kind="speech", source=piece.source, text=piece.text))
                 async for audio in piece:
                     await playback.submit(audio, span, run)
                 span.complete = True
 
-    def _verdict_changed(self) -> None:
-        """A pushed revocation cannot wait for the next gate: none runs after the last frame."""
-        if self._runs:
-            try:
-                self._runs[0].gate.allows()
-            except Refused as refusal:
-                self._supersede(refusal.outcome, refusal.reason)
-
     def _supersede(self, outcome: Outcome, reason: str) -> None:
-        self._playback.floor.supersede()
+        self._call.supersede()
         runs, self._runs = self._runs, deque()
         results = [self._freeze(run, outcome, reason, None) for run in runs]
         self._playback.clear()
@@ -259,8 +222,8 @@ class Conversation:
         floor = self._playback.floor
         if run.may_play.is_set() and floor.settled < floor.submitted:
             self._playback.clear()
-        if outcome is Outcome.COMPLETED and run.reports:
-            self._dispatcher.reported()
+        if outcome is Outcome.COMPLETED:
+            run.reply.played()
         self._advance()
         self._deliver(run, result)
 
@@ -277,11 +240,10 @@ class Conversation:
         run.ended = True
         if run.task is not None and run.task is not asyncio.current_task():
             run.task.cancel()
-        if run.unwatch:
-            self._stop_watching(run)
         floor, record = self._playback.floor, run.record
         record.heard, seconds = run.ledger.up_to(floor.settled)
         submitted, _ = run.ledger.up_to(floor.submitted)
+        phases = run.reply.gate._phases if run.phases is None else run.phases
         return TurnResult(
             outcome=outcome,
             reason=reason,
@@ -289,27 +251,19 @@ class Conversation:
             submitted_text=record.text(submitted),
             played_text=record.text(record.heard),
             played_seconds=seconds,
-            parts=tuple(run.parts),
+            parts=tuple(run.reply.parts),
             writes=(),
             first_audio=run.first_audio,
-            phases=MappingProxyType(dict(run.gate._phases if run.phases is None else run.phases)),
+            phases=MappingProxyType(dict(phases)),
             error=error,
         )
 
-    def _stop_watching(self, run: Run) -> None:
-        """Unless a turn ahead of this one is still to end, which then takes that on."""
-        if self._runs and self._runs[0] is not run:
-            self._runs[0].unwatch += run.unwatch
-        else:
-            for unwatch in run.unwatch:
-                unwatch()
-
     def _deliver(self, run: Run, result: TurnResult) -> None:
         """Resolve the turn, once the writes that it dispatched have outcomes."""
-        if any(write.result is None for write in run.writes):
+        if any(write.result is None for write in run.reply.writes):
             self._spawn(self._deliver_after_writes(run, result))
             return
-        writes = tuple(write.result for write in run.writes if write.result is not None)
+        writes = tuple(write.result for write in run.reply.writes if write.result is not None)
         run.result.set_result(dataclasses.replace(result, writes=writes) if writes else result)
         for phase, seconds in result.phases.items():
             self._events.emit("phase", kind=phase, seconds=seconds, turn=run.number)
@@ -323,7 +277,7 @@ class Conversation:
         )
 
     async def _deliver_after_writes(self, run: Run, result: TurnResult) -> None:
-        for write in run.writes:
+        for write in run.reply.writes:
             await write
         self._deliver(run, result)
 
@@ -332,3 +286,24 @@ class Conversation:
         self._tasks[task] = None
         task.add_done_callback(self._tasks.pop)
         return task
+
+
+class _Host:
+    """A conversation as the core sees it."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        # Weakly, or each call that has ended would wait for the cycle collector.
+        self._conversation: Conversation = weakref.proxy(conversation)
+
+    @property
+    def idle(self) -> bool:
+        return not self._conversation._runs
+
+    def interrupt(self, outcome: Outcome, reason: str) -> None:
+        self._conversation._supersede(outcome, reason)
+
+    def forget_history(self) -> None:
+        self._conversation._history = History()
+
+    def forget_reads(self) -> None:
+        self._conversation._history.forget_reads()

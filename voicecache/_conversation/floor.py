@@ -1,7 +1,4 @@
-"""Who may speak, as plain counters. No I/O and no time.
-
-The *generation* rises whenever everything said so far is superseded. A turn keeps the generation
-that it began in, and has the floor only while the two are equal.
+"""What the endpoint holds, as plain counters. No I/O and no time.
 
 *Frames* are numbered as they are submitted, and the sink acknowledges them cumulatively.
 
@@ -16,7 +13,6 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Floor:
-    generation: int = 0
     submitted: int = 0
     #: Every frame up to this one has played or was written off.
     settled: int = 0
@@ -27,9 +23,6 @@ class Floor:
     def silent(self) -> bool:
         """The endpoint is known to hold no audio."""
         return self.barrier_open and self.settled == self.submitted
-
-    def supersede(self) -> None:
-        self.generation += 1
 
     def next_frame(self) -> int:
         self.submitted += 1

@@ -70,11 +70,12 @@ class Playback:
         Every wait goes back to the top, so the pass that submits has seen all the conditions hold
         at one instant.
         """
-        gate, seconds, has_room = run.gate, len(audio) / self._bytes_per_second, False
+        reply, gate = run.reply, run.reply.gate
+        seconds, has_room = len(audio) / self._bytes_per_second, False
         expires = span.piece.expires
         while True:
             now = self._loop.time()
-            if not gate.allows(expires=expires if expires < run.expires else run.expires):
+            if not reply.allows(expires):
                 await gate.admit()
             elif not self.floor.barrier_open:
                 await self._wait_for_barrier(gate)
@@ -92,6 +93,7 @@ class Playback:
         span.seconds += seconds
         self._runs_out = (self._runs_out if self._runs_out > now else now) + seconds
         if run.first_audio is None:
+            reply.begun = True
             run.first_audio, run.phases = now - run.started, dict(gate._phases)
         try:
             self._sink.submit(frame, audio)

@@ -5,31 +5,17 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel
 
-from voicecache._fills.core import checked_sharing
-from voicecache._model.context import Context, checked_name, checked_names
+from voicecache._call.tools import Function, Offer, Reading, Writing, idempotency_key
+from voicecache._model.context import Context, checked_name
 from voicecache._model.errors import InputError
 from voicecache._model.outcomes import Sharing
-from voicecache._tools.cache import checked_seconds
 from voicecache.ports import Message, ToolContract
 
 A = TypeVar("A", bound=BaseModel)
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    ttl: float
-    sharing: Sharing
-
-
-@dataclass(frozen=True, slots=True)
-class Writing:
-    confirm: Callable[[Context, Any, Sequence[Message]], Awaitable[bool]]
-    invalidates: tuple[str, ...]
-    scope: Sharing
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +29,8 @@ class Tool:
     name: str
     revision: str
     _permission: str | None
-    _timeout: float
-    _arguments: type[BaseModel] = field(repr=False)
-    _run: Callable[..., Awaitable[object]] = field(repr=False)
-    _effect: Reading | Writing = field(repr=False)
+    _function: Function = field(repr=False)
     _description: str = field(repr=False)
-    _schema: str = field(repr=False)
 
     @staticmethod
     def read(
@@ -63,12 +45,12 @@ class Tool:
     ) -> Callable[[Callable[[Context, A], Awaitable[object]]], "Tool"]:
         """Declare `async def tool(context, arguments)` free of side effects.
 
-        Its result is reused for at most `ttl` seconds, and the turn that read it must be spoken
+        Its result is reused for at most `ttl` seconds, and the reply that read it must start
         within them. Later turns still see it in history. A tool shared in the tenant is not told
         the subject.
         """
-        effect = Reading(checked_seconds("ttl", ttl), checked_sharing(sharing))
-        return lambda run: _declare(run, arguments, effect, name, revision, permission, timeout)
+        declared = Reading(revision=revision, ttl=ttl, sharing=sharing, timeout=timeout)
+        return lambda run: _declare(run, arguments, declared, name, permission)
 
     @staticmethod
     def write(
@@ -87,12 +69,29 @@ class Tool:
         It runs only if `confirm(context, arguments, history)` returns True. Afterwards the reads
         named in `invalidates` miss: in the whole tenant, or with `scope=SUBJECT` for this subject.
         """
-        if not callable(confirm):
-            raise InputError("confirm must be an async function")
-        if checked_sharing(scope) is Sharing.NONE:
-            raise InputError("scope must be 'subject' or 'tenant'")
-        effect = Writing(confirm, checked_names("invalidates", invalidates), Sharing(scope))
-        return lambda run: _declare(run, arguments, effect, name, revision, permission, timeout)
+        declared = Writing(
+            revision=revision,
+            confirm=confirm,
+            invalidates=invalidates,
+            scope=scope,
+            timeout=timeout,
+        )
+        return lambda run: _declare(run, arguments, declared, name, permission)
+
+    def _is_offered(self, context: Context) -> bool:
+        return self._permission is None or self._permission in context.permissions
+
+    @property
+    def _writes(self) -> bool:
+        return isinstance(self._function.declared, Writing)
+
+    @property
+    def _schema(self) -> str:
+        return self._function.identity
+
+    @property
+    def _offer(self) -> Offer:
+        return Offer(self.name, self._schema, self._function.declared)
 
     @property
     def _contract(self) -> ToolContract:
@@ -103,25 +102,24 @@ class Tool:
 def _declare(
     run: Callable[..., Awaitable[object]],
     arguments: type[BaseModel],
-    effect: Reading | Writing,
+    declared: Reading | Writing,
     name: str | None,
-    revision: str,
     permission: str | None,
-    timeout: float,
 ) -> Tool:
     name = checked_name("a tool's name", getattr(run, "__name__", None) if name is None else name)
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise InputError("a tool's name is at most 64 letters, digits, underscores and hyphens")
     if not (isinstance(arguments, type) and issubclass(arguments, BaseModel)):
         raise InputError(f"the arguments of {name} must be a pydantic model")
-    return Tool(
-        name,
-        checked_name("revision", revision),
-        None if permission is None else checked_name("permission", permission),
-        checked_seconds("timeout", timeout),
-        arguments,
-        run,
-        effect,
-        inspect.getdoc(run) or "",
-        json.dumps(arguments.model_json_schema()),
+
+    def write(context: Context, given: BaseModel) -> Awaitable[object]:
+        return run(context, given, idempotency_key())
+
+    function = Function(
+        declared=declared,
+        identity=json.dumps(arguments.model_json_schema()),
+        validate=lambda given: arguments.model_validate_json(json.dumps(given), extra="forbid"),
+        run=write if isinstance(declared, Writing) else run,
     )
+    permission = None if permission is None else checked_name("permission", permission)
+    return Tool(name, declared.revision, permission, function, inspect.getdoc(run) or "")

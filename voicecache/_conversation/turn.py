@@ -1,27 +1,15 @@
 """A turn: the handle that the application awaits, its result, and its state while it runs."""
 
 import asyncio
-import math
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from voicecache._call.reply import Part, Reply
 from voicecache._conversation.history import Record
 from voicecache._conversation.ledger import Ledger
-from voicecache._model.context import Context
-from voicecache._model.gate import Gate
-from voicecache._model.outcomes import Outcome, Sharing, Source
-from voicecache._tools.cache import Write, WriteResult
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Part:
-    """Where one part of a turn came from. `kind` is "response", "tool" or "speech"."""
-
-    kind: str
-    source: Source
-    #: The words of a piece of speech, or the name of a tool.
-    text: str = field(default="", repr=False)
+from voicecache._model.outcomes import Outcome
+from voicecache._tools.cache import WriteResult
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,29 +55,18 @@ class Turn:
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False, weakref_slot=True)
 class Run:
-    """Everything about a turn in progress. It is dropped when the turn ends."""
+    """The playback of a turn in progress. It is dropped when the turn ends."""
 
     number: int
-    generation: int
-    context: Context
-    sharing: Sharing
+    reply: Reply = field(init=False)
     record: Record
     ledger: Ledger
     started: float
     result: asyncio.Future[TurnResult]
-    gate: Gate = field(init=False)
     task: asyncio.Task[None] | None = None
     #: Set when the turn is next in line, and when it is first.
     may_prepare: asyncio.Event = field(default_factory=asyncio.Event)
     may_play: asyncio.Event = field(default_factory=asyncio.Event)
-    parts: list[Part] = field(default_factory=list)
-    writes: list[Write] = field(default_factory=list)
-    #: The earliest expiry of what the reply was made from.
-    expires: float = math.inf
     first_audio: float | None = None
     phases: Mapping[str, float] | None = None
-    #: The model knew the outcome of every write, and then gave a whole reply with words in it.
-    reports: bool = False
     ended: bool = False
-    #: Each stops watching a context that no later turn uses.
-    unwatch: list[Callable[[], None]] = field(default_factory=list)

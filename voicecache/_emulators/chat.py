@@ -54,11 +54,15 @@ def routes(backend_of: Callable[[str], ModelBackend]) -> list[web.RouteDef]:
         head = {"id": f"chatcmpl-{next(numbers)}", "created": 1, "model": body["model"]}
         if not body.get("stream"):
             return await _whole(head, tokens, calls, finish)
-        usage = bool((body.get("stream_options") or {}).get("include_usage"))
-        chunks = _chunks(head | {"object": "chat.completion.chunk"}, tokens, calls, finish, usage)
+        chunks = _chunks(head | {"object": "chat.completion.chunk"}, tokens, calls, finish, body)
         return await stream(request, "text/event-stream", chunks, error=event(FAILURE))
 
     return [web.post("/v1/chat/completions", chat)]
+
+
+def _usage(body: Json, finish: str) -> Json:
+    limit = body.get("max_completion_tokens") if finish == "length" else None
+    return USAGE | {"completion_tokens": limit} if limit else USAGE
 
 
 async def _whole(
@@ -76,7 +80,7 @@ async def _whole(
 
 
 async def _chunks(
-    head: Json, tokens: AsyncIterator[str], calls: Sequence[Json], finish: str, usage: bool
+    head: Json, tokens: AsyncIterator[str], calls: Sequence[Json], finish: str, body: Json
 ) -> AsyncIterator[bytes]:
     def chunk(finish: str | None = None, **delta: object) -> bytes:
         return event(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
@@ -93,6 +97,6 @@ async def _chunks(
         for half in (arguments[: len(arguments) // 2], arguments[len(arguments) // 2 :]):
             yield chunk(tool_calls=[{"index": index, "function": {"arguments": half}}])
     yield chunk(finish)
-    if usage:
-        yield event(head | {"choices": [], "usage": USAGE})
+    if (body.get("stream_options") or {}).get("include_usage"):
+        yield event(head | {"choices": [], "usage": _usage(body, finish)})
     yield b"data: [DONE]\n\n"

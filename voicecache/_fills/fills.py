@@ -6,7 +6,8 @@ leaves, and commits only after the provider has said that it is done.
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from voicecache._fills.capacity import Capacity
@@ -47,7 +48,8 @@ class Job(Generic[T]):
     #: purge fences that were read, with None for one that the store did not give.
     identity: tuple[Hashable, ...] | None = None
     action: str = "speak"
-    #: The provider is the caller's own, so it keeps the caller's context variables.
+    #: The provider is the caller's own, so it keeps the caller's context variables. It may die
+    #: with that call, so a reader who joined carries on with its own job if it has had nothing.
     per_call: bool = False
     timeout: float | None = None
 
@@ -60,6 +62,8 @@ class Reader(Generic[T]):
         self.source = source
         self.gate = gate
         self.error: BaseException | None = None
+        #: Starts this reader's own job, in place of one that it joined.
+        self.carry_on: Callable[[], Fill[T]] | None = None
         self._cursor = 0
         self._wakeup: asyncio.Future[None] | None = None
 
@@ -70,7 +74,11 @@ class Reader(Generic[T]):
             if fill.done is not None:
                 return None
             if fill.error is not None:
-                raise fill.error
+                if self.carry_on is None or self._cursor:
+                    raise fill.error
+                fill.leave(self)
+                fill = self.fill = self.carry_on()
+                fill.readers[self], self.source, self.carry_on = None, Source.COMPUTED, None
             loop = asyncio.get_running_loop()
             phase, started = "capacity" if fill.queued else fill.job.kind, loop.time()
             self._wakeup = loop.create_future()
@@ -89,7 +97,7 @@ class Reader(Generic[T]):
 
     def close(self, error: BaseException | None = None) -> None:
         if self.error is None:
-            self.error = error or Refused(Outcome.INTERRUPTED, "closed")
+            self.carry_on, self.error = None, error or Refused(Outcome.INTERRUPTED, "closed")
             self.wake()
             self.fill.leave(self)
 
@@ -261,11 +269,13 @@ class Fills:
         self._capacities: dict[tuple[str, str], tuple[Capacity, dict[Fill[Any], None]]] = {}
 
     def open(self, job: Job[T], gate: Admission | None) -> Reader[T]:
-        fill = None if job.per_call else self._joinable.get(job.identity)
+        fill = self._joinable.get(job.identity)
         if fill is None or fill.error is not None or fill.trimmed or self._may_be_purged(fill):
             reader = Reader(self._start(job), Source.COMPUTED, gate)
         else:
             reader = Reader(fill, Source.JOINED, gate)
+            if fill.job.per_call:
+                reader.carry_on = partial(self._start, replace(job, identity=None))
         reader.fill.readers[reader] = None
         return reader
 
@@ -289,7 +299,7 @@ class Fills:
         capacity, fills = self._capacities[provider]
         fill = Fill(job, self._events, job.timeout or self._settings.provider_timeout)
         fills[fill] = None
-        if job.identity is not None and not job.per_call:
+        if job.identity is not None:
             self._joinable[job.identity] = fill
 
         def finished(_: object) -> None:

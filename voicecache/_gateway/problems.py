@@ -1,5 +1,6 @@
 """Every way that a request is turned down, in OpenAI's error shape."""
 
+import logging
 from collections.abc import Mapping
 
 from aiohttp import web
@@ -69,7 +70,7 @@ def as_problem(error: Exception) -> Problem:
             if "Allow" in error.headers:
                 problem.headers["Allow"] = error.headers["Allow"]
             return problem
-    log_failure("a request", error)
+    log_failure("a request", error, logging.ERROR)
     return Problem(500, "internal_error", "the gateway failed")
 
 

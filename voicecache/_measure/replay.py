@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from voicecache._cache.voice_cache import VoiceCache
+from voicecache._call.reply import Part
 from voicecache._conversation.agent import Agent
-from voicecache._conversation.turn import Part, TurnResult
+from voicecache._conversation.turn import TurnResult
 from voicecache._measure.plan import FORMAT, PAUSE_SECONDS, exchanges, first_clause
 from voicecache._measure.rig import Rig, Timeline, Work, tokens
 from voicecache._measure.transcripts import Call

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import logging
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, Generic, TypeVar
 
@@ -52,7 +53,7 @@ class Background:
     def _finished(self, task: asyncio.Task[Any]) -> None:
         del self._tasks[task]
         if not task.cancelled() and (error := task.exception()):
-            log_failure("background work", error)
+            log_failure("background work", error, logging.ERROR)
 
 
 K = TypeVar("K", bound=Hashable)

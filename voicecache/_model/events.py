@@ -9,11 +9,11 @@ from typing import Any
 logger = logging.getLogger("voicecache")
 
 
-def log_failure(source: str, error: BaseException) -> None:
+def log_failure(source: str, error: BaseException, level: int = logging.WARNING) -> None:
     """Log an exception's type and traceback. Its message is left out: it may quote a caller."""
     frames = traceback.walk_tb(error.__traceback__)
     places = (f"\n  {at.f_code.co_filename}:{line} in {at.f_code.co_name}" for at, line in frames)
-    logger.error("%s raised %s%s", source, type(error).__name__, "".join(places))
+    logger.log(level, "%s raised %s%s", source, type(error).__name__, "".join(places))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

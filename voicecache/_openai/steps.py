@@ -51,9 +51,9 @@ def step_ending(completion: Mapping[str, Any], expected: Expectation) -> list[To
     if not completion["choices"]:
         raise ProviderError("the model's stream held no reply")
     choice, tokens = completion["choices"][0], total_tokens(completion)
+    calls = tuple(map(_read_call, choice["message"].get("tool_calls", ())))
     if choice["finish_reason"] not in (None, *NATURAL_ENDS):
-        return [Done(truncated=True, tokens=tokens)]
-    calls = map(_read_call, choice["message"].get("tool_calls", ()))
+        return [Done(truncated=True, tokens=tokens, dropped=calls)]
     return [*calls, Done(storable=expected.is_met_by(completion), tokens=tokens)]
 
 

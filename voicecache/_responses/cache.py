@@ -60,7 +60,7 @@ class Reply:
     mark: str = ""
 
     def only_proposes(self, reads: Collection[str]) -> bool:
-        return all(call.name in reads and _is_object(call.arguments) for call in self.calls)
+        return all(call.name in reads and is_json_object(call.arguments) for call in self.calls)
 
     def to_bytes(self) -> bytes:
         calls = [(call.name, call.arguments) for call in self.calls]
@@ -136,6 +136,7 @@ class Step:
         self.expires = expires
         #: Known at the end: the model was cut off, so its proposals must not be acted on.
         self.truncated = False
+        self._dropped: tuple[ToolCall, ...] = ()
 
     async def __aiter__(self) -> AsyncIterator[str | ToolCall]:
         origin = self._origin
@@ -147,11 +148,13 @@ class Step:
             tokens = origin.tokens
         else:
             while (item := await origin.next()) is not None:
+                self.source = origin.source  # it changes if a joined fill dies
                 if isinstance(item, ToolCall) and (self.source is Source.JOINED or not item.id):
                     item = _renamed(item)
                 yield item
             done = origin.fill.done or Done()
             self.truncated, tokens = done.truncated, done.tokens
+            self._dropped = tuple(call if call.id else _renamed(call) for call in done.dropped)
         self._events.emit("use", kind="response", outcome=self.source, amount=tokens)
 
 
@@ -179,8 +182,8 @@ class ResponseCache:
 
         `request` is plain JSON holding everything that the model will see, apart from `question`
         if that is given. A step is stored only if each tool that it proposes is named in `reads`.
-        One that `offers_writes` is not shared in flight, and neither is one whose provider is
-        `per_call`, which also keeps the caller's context variables.
+        One that `offers_writes` is not shared in flight. A `per_call` provider keeps the caller's
+        context variables, and a call that joins it carries on alone if it fails.
         """
         core = self._core
         checked_context(context)
@@ -288,7 +291,7 @@ def _renamed(call: ToolCall) -> ToolCall:
     return replace(call, id="".join(secrets.choice(alphabet) for _ in range(9)))
 
 
-def _is_object(arguments: str) -> bool:
+def is_json_object(arguments: str) -> bool:
     try:
         return isinstance(from_json(arguments.strip() or "{}", allow_inf_nan=False), dict)
     except ValueError:

@@ -14,7 +14,9 @@ from collections.abc import (
     Iterator,
     Mapping,
 )
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from decimal import MAX_PREC, Decimal
+from decimal import Context as Precision
 from functools import partial
 from typing import Any
 
@@ -22,13 +24,14 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from voicecache._fills.core import Core, checked_sharing
-from voicecache._fills.fills import Admission, Job
+from voicecache._fills.fills import Admission, Job, Reader
 from voicecache._model.context import Context, checked_context, checked_name, checked_names
 from voicecache._model.errors import InputError, ProviderError, StoreError, WriteRejected
 from voicecache._model.keys import encode
 from voicecache._model.outcomes import Lookup, Sharing, Source, WriteOutcome
 from voicecache._storage.vault import Codec, Entry, Found
 from voicecache._tools.epochs import Epochs
+from voicecache._tools.errors import is_error
 from voicecache.ports import Done, Key
 
 MAX_RESULT = 2**20
@@ -58,6 +61,20 @@ class WriteResult:
     value: Any = field(default=None, repr=False)
     #: What the tool raised, or the `Refused` that kept it from starting.
     error: BaseException | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Unstorable:
+    """A read's result that is for this call alone."""
+
+    value: object
+
+
+@dataclass(frozen=True, slots=True)
+class Validated:
+    """Arguments whose types are settled, so that a default of 30 and a given 30.0 are equal."""
+
+    arguments: object
 
 
 class Write:
@@ -96,8 +113,8 @@ class ToolCache:
     ) -> ReadResult:
         """A stored result, or what `run` returns. If `run` raises, so does this.
 
-        `per_call` says that `run` belongs to this call: it keeps the caller's context variables
-        and nobody joins it.
+        `per_call` says that `run` belongs to this call: it keeps the caller's context variables,
+        and a call that joins it carries on alone if it fails.
         """
         core, action = self._core, f"tool:{checked_name('name', name)}"
         checked_context(context)
@@ -118,15 +135,19 @@ class ToolCache:
                 )
                 _, found = await core.lookup(context, [key], RESULT, gate, action)
                 if entry := found.entry:
-                    if _expiry(entry, ttl) - core.clock() > min(ttl / 2, REPLY_SECONDS):
+                    fresh = _expiry(entry, ttl) - core.clock() > min(ttl / 2, REPLY_SECONDS)
+                    # Format 1 stored errors too.
+                    if fresh and not is_error(json.loads(entry.value)):
                         return self._result(entry, ttl, Source.HIT, found)
                     found = Found(Lookup.EXPIRED, None, found.fence)
         fence = found.fence if found else None
 
         async def produce() -> AsyncIterator[Entry[bytes] | Done]:
             started = core.clock()  # the fact is as old as the question, not as the answer
-            yield Entry(encode(plain(await run())), started, started + ttl)
-            yield Done()
+            returned = await run()
+            value = plain(returned.value if isinstance(returned, Unstorable) else returned)
+            yield Entry(encode(value), started, started + ttl)
+            yield Done(storable=not (isinstance(returned, Unstorable) or is_error(value)))
 
         async def commit(items: list[Entry[bytes]], done: Done) -> None:
             if key is not None:
@@ -146,12 +167,9 @@ class ToolCache:
             per_call=per_call,
             timeout=timeout,
         )
-        reader = core.fills.open(job, gate)
-        try:
-            while await reader.next() is not None:
-                pass
-        finally:
-            reader.close()
+        reader = await _read_all(core.fills.open(job, gate))
+        if per_call and reader.source is Source.JOINED and reader.fill.done != Done():
+            reader = await _read_all(core.fills.open(replace(job, identity=None), gate))
         if gate is not None:
             await gate.admit(action)
         return self._result(reader.fill.items[0], ttl, reader.source, found)
@@ -239,6 +257,15 @@ class ToolCache:
         )
 
 
+async def _read_all(reader: Reader[Entry[bytes]]) -> Reader[Entry[bytes]]:
+    try:
+        while await reader.next() is not None:
+            pass
+    finally:
+        reader.close()
+    return reader
+
+
 def _expiry(entry: Entry[bytes], ttl: float) -> float:
     return min(entry.expires, entry.created + ttl)
 
@@ -264,9 +291,15 @@ def _keyed_arguments(arguments: object) -> object:
     return keyable(arguments, keep_order=True)
 
 
-def keyable(value: object, *, keep_order: bool = False) -> object:
+def keyable(value: object, *, keep_order: bool = False, validated: bool = False) -> object:
     """All that the tool sees. `model_dump` would mask secrets and drop excluded fields."""
-    inner = partial(keyable, keep_order=keep_order)
+    inner = partial(keyable, keep_order=keep_order, validated=validated)
+    if isinstance(value, Validated):
+        return inner(value.arguments, validated=True)
+    if validated and isinstance(value, float) and value.is_integer():
+        return int(value)
+    if validated and isinstance(value, Decimal):
+        return str(value.normalize(Precision(prec=MAX_PREC)))
     if isinstance(value, BaseModel):
         return {"type": type(value).__name__, "fields": inner(dict(value))}
     if dataclasses.is_dataclass(value):

@@ -122,16 +122,16 @@ async def test_no_frame_is_handed_over_after(rig, cause):
     assert len(frames) == 1
 
 
-async def test_a_login_goes_on_speaking_and_a_lost_permission_interrupts(rig):
-    line = await rig.line(anonymous=True, permissions=[])
+async def test_another_locale_goes_on_speaking_and_a_lost_permission_interrupts(rig):
+    line = await rig.line()
     line.ear.stall = 0.2
     speech = line.session.say(TEXT)
     await until(lambda: line.ear.seconds > 0)
-    line.call.switch(context(subject="ann"))
+    line.call.switch(context(locale="en-GB"))
     await until(lambda: line.ear.seconds >= 1.0)
     assert rig.vendors.heard(line.ear.buffered, 24000) == words(TEXT)
     assert not speech.interrupted
-    line.call.switch(context(subject="ann", permissions=[]))
+    line.call.switch(context(permissions=[]))
     assert speech.interrupted
     with pytest.raises(InputError, match="tenant"):
         line.call.switch(context(tenant="globex"))
@@ -201,11 +201,11 @@ async def test_a_forgotten_gate_is_warned_of_once(rig, caplog):
     assert "call.gate(session)" in record.getMessage()
 
 
-@pytest.mark.parametrize("version", ["1.7.9", "2.0.0rc1", "0.12"])
+@pytest.mark.parametrize("version", ["1.7.9", "1.9.0", "2.0.0rc1", "0.12"])
 def test_an_unsupported_version_says_what_to_install(monkeypatch, version):
     monkeypatch.setattr(metadata, "version", lambda name: version)
     with pytest.raises(MissingExtraError, match=rf"^livekit-agents {version} .*\[livekit\]'$"):
-        require("livekit", "livekit-agents", least=(1, 8))
+        require("livekit", "livekit-agents", tested=(1, 8))
 
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):

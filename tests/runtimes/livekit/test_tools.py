@@ -181,17 +181,6 @@ async def test_only_a_rejected_write_may_be_tried_again(rig, bank, error, told, 
     assert len(bank.writes) == runs
 
 
-async def test_a_result_that_has_expired_is_not_spoken(rig, bank):
-    line = await rig.line(agent=bank.agent(ttl=60))
-    hold = rig.vendors.hold("Result", kind="chat")
-    asking = asyncio.create_task(line.ask("balance of main"))
-    await hold.reached.wait()
-    rig.skew = 61
-    hold.release()
-    assert await asking == words("One moment")
-    assert line.history == ["One moment."]
-
-
 async def test_a_speculative_step_runs_no_tool(rig, bank):
     line, chat = await rig.line(agent=bank.agent()), llm.ChatContext()
     chat.add_message(role="user", content="balance of main")

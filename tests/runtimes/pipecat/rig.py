@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import itertools
+from dataclasses import dataclass, field
 
 import aiohttp
 from loguru import logger
 from pipecat.frames.frames import (
     BotStoppedSpeakingFrame,
+    ControlFrame,
     InterruptionFrame,
     LLMFullResponseEndFrame,
     LLMFullResponseStartFrame,
@@ -61,6 +63,11 @@ async def until(condition):
             await asyncio.sleep(0.005)
 
 
+@dataclass
+class Probe(ControlFrame):
+    interruptible: bool = field(default=False, init=False)
+
+
 class Ear(BaseOutputTransport):
     """An output that keeps what it is given. A paced one takes audio no faster than it plays."""
 
@@ -108,6 +115,7 @@ class Line:
         self.params = {}
         self.errors = []
         self.ends = 0
+        self.crossed = False
 
     def with_llm(self, *tools, revision="1", kind=OpenAILLMService, **options):
         service = kind(
@@ -121,13 +129,13 @@ class Line:
         return self
 
     @contextlib.asynccontextmanager
-    async def running(self, service=None, *, revision="1", **options):
+    async def running(self, service=None, *, revision="1", sharing="subject", **options):
         async with contextlib.AsyncExitStack() as stack:
             if service:
                 session = await stack.enter_async_context(aiohttp.ClientSession())
                 self.tts = tts_service(service, self.vendors, session, **options)
                 if revision:
-                    self.call.tts(self.tts, revision=revision)
+                    self.call.tts(self.tts, revision=revision, sharing=sharing)
             history = LLMAssistantAggregator(self.chat)
             history.add_event_handler("on_after_process_frame", self._count)
             self.history = history
@@ -154,6 +162,7 @@ class Line:
                     await asyncio.wait([run], timeout=5)
 
     def _count(self, _, frame):
+        self.crossed = self.crossed or isinstance(frame, Probe)
         self.ends += isinstance(frame, LLMFullResponseEndFrame)
 
     async def send(self, *frames):
@@ -176,6 +185,12 @@ class Line:
             LLMMessagesAppendFrame([{"role": "user", "content": text}], run_llm=True)
         )
         await until(lambda: self.ends >= ends + steps)
+
+    async def drain(self):
+        """Wait until all that was sent so far has crossed the pipeline."""
+        self.crossed = False
+        await self.send(Probe())
+        await until(lambda: self.crossed)
 
     async def barge_in(self):
         seen = len(self.ear.interruptions)

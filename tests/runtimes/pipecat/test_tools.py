@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from types import SimpleNamespace
 
 import pytest
 from pipecat.adapters.llm.schemas.function_schema import FunctionSchema
@@ -12,7 +11,6 @@ from tests.runtimes.pipecat.rig import Line, until
 from tests.vendors import Call
 from voicecache import AllowAll, Verdict, VoiceCache, WriteRejected
 from voicecache.runtimes.pipecat import idempotency_key
-from voicecache.runtimes.pipecat._tools import declaration
 
 
 async def agreed(context, arguments, history):
@@ -143,7 +141,7 @@ async def test_a_started_write_survives_a_barge_in_once_and_enters_history(cache
         await line.ask("pay 30")
         await until(lambda: bank.keys)
         await line.barge_in()
-        await line.ask("pay 30")
+        await line.ask("pay 30", steps=0)
         bank.open.set()
         await until(lambda: "paid" in "".join(line.contents("assistant")))
     assert (bank.funds, len(bank.keys)) == (70, 1)
@@ -154,8 +152,9 @@ async def test_a_late_result_stays_out_of_a_standalone_turn(cache, vendors, bank
     line = Line(cache, vendors)
     async with line.with_llm(*bank.tools(line.call), standalone="open".__eq__).running():
         await line.ask("pay 30")
-        await until(lambda: bank.keys)
-        await line.ask("hours")
+        await until(lambda: bank.keys and line.contents("tool"))
+        await line.ask("hours", steps=0)
+        await until(lambda: "hours" in line.contents("user"))
         bank.open.set()
         await until(lambda: "paid" in "".join(line.contents("assistant")))
         await line.ask("open")
@@ -285,10 +284,3 @@ async def test_two_functions_under_one_name_keep_their_own_results(cache, vendor
             await line.ask("balance", steps=2)
             await cache.flush()
     assert results(line) == [{"card": 1}, {"loan": 2}]
-
-
-async def test_without_pipecats_table_of_functions_no_tool_counts_as_a_read(cache, vendors, caplog):
-    llm = SimpleNamespace(_cached_call=Line(cache, vendors).call)
-    async with llm._cached_call:
-        assert declaration(llm, "balance") is None
-    assert "upgrade voicecache" in caplog.text

@@ -2,9 +2,9 @@
 
 from voicecache.runtimes._extras import require
 
-require("livekit", "livekit-agents", least=(1, 8))
+require("livekit", "livekit-agents", tested=(1, 8))
 
-from voicecache.runtimes._tools import idempotency_key  # noqa: E402
+from voicecache._call.tools import idempotency_key  # noqa: E402
 from voicecache.runtimes.livekit._call import CachedCall  # noqa: E402
 from voicecache.runtimes.livekit._synthesizer import PluginSynthesizer  # noqa: E402
 

@@ -9,29 +9,30 @@ from livekit.agents.llm import LLM
 from livekit.agents.tts import TTS
 
 from voicecache import Context, InputError, Sharing, VoiceCache
+from voicecache._call.prompt import DialogueState, Model, Standalone
+from voicecache._call.tools import Confirm, Reading, Writing
 from voicecache._fills.core import checked_sharing
 from voicecache._model.context import checked_name
 from voicecache.ports import Authority
-from voicecache.runtimes._call import Call
-from voicecache.runtimes._model import DialogueState, Model, Standalone
-from voicecache.runtimes._tools import Confirm, Reading, Writing
-from voicecache.runtimes.livekit._floor import Floor
+from voicecache.runtimes._call import RuntimeCall
 from voicecache.runtimes.livekit._llm import CachedLLM
 from voicecache.runtimes.livekit._options import Options, Unreadable
+from voicecache.runtimes.livekit._session import SessionHost
 from voicecache.runtimes.livekit._tools import F, declare
 from voicecache.runtimes.livekit._tts import CachedTTS
 
 
-class CachedCall(Call):
+class CachedCall(RuntimeCall):
     """The caches and the gate for one caller. Make one in each job's entrypoint.
 
     A `cache` that is not open yet is opened now, and closed when its last call has ended.
     """
 
     def __init__(self, cache: VoiceCache, context: Context, *, authority: Authority) -> None:
-        self._floor = Floor(self)
+        self._host = SessionHost()
         self._wrappers: list[CachedTTS | CachedLLM] = []
-        super().__init__(cache, context, authority=authority)
+        super().__init__(cache, context, authority, self._host)
+        self._host.bind(self._core, self._close)
         if job := get_job_context(required=False):
             job.add_shutdown_callback(self.aclose)
 
@@ -42,7 +43,7 @@ class CachedCall(Call):
         """
         if not isinstance(session, AgentSession):
             raise InputError(f"session must be an AgentSession, not {type(session).__name__}")
-        self._floor.attach(session)
+        self._host.attach(session)
 
     def tts(
         self,
@@ -62,10 +63,10 @@ class CachedCall(Call):
         checked_name("revision", revision)
         try:
             cached = CachedTTS(
-                self._floor, service, revision=revision, sharing=sharing, options=options
+                self._host, service, revision=revision, sharing=sharing, options=options
             )
         except Unreadable as why:
-            self._pass_through(service.label, str(why))
+            self._core.pass_through(service.label, str(why))
             return service
         self._wrappers.append(cached)
         return cached
@@ -89,9 +90,9 @@ class CachedCall(Call):
             raise InputError("service must be a LiveKit LLM plugin that is not wrapped yet")
         model = Model(revision=revision, standalone=standalone, dialogue_state=dialogue_state)
         try:
-            cached = CachedLLM(self._floor, service, model, options)
+            cached = CachedLLM(self._host, service, model, options)
         except Unreadable as why:
-            self._pass_through(service.label, str(why))
+            self._core.pass_through(service.label, str(why))
             return service
         self._wrappers.append(cached)
         return cached
@@ -131,11 +132,8 @@ class CachedCall(Call):
         )
         return partial(declare, declared)
 
-    def _interrupt(self) -> None:
-        self._floor.interrupt()
-
     async def _release(self) -> None:
-        self._floor.detach()
+        self._host.detach()
         for wrapper in self._wrappers:
             wrapper.detach()
         await super()._release()

@@ -1,8 +1,8 @@
 """The LLM that a session is given: the response cache in front of the user's plugin."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any
 
 from livekit.agents import (
@@ -14,26 +14,27 @@ from livekit.agents import (
 )
 
 from voicecache import InputError, Refused
+from voicecache._call.prompt import Model
+from voicecache._call.reply import looks_cut_short
+from voicecache._call.tools import Offer
 from voicecache.ports import Done, ToolCall
-from voicecache.runtimes._model import Model, Offer
-from voicecache.runtimes.livekit._floor import Floor
+from voicecache.runtimes._prompt import ChatPrompt
 from voicecache.runtimes.livekit._front import Front
 from voicecache.runtimes.livekit._options import Options, Unreadable, describe, strictly_plain
-from voicecache.runtimes.livekit._tools import declaration
+from voicecache.runtimes.livekit._session import SessionHost
+from voicecache.runtimes.livekit._tools import declaration, declared_reads
 
 _TOKEN_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
-# A letter, a digit or a pause, with nothing after it: the end of a reply that may have been cut.
-_OPEN_END = re.compile(r"[\w,;:，、-]\s*\Z")
 
 
 class CachedLLM(Front[llm.LLM[Any]], llm.LLM[Any]):
     def __init__(
-        self, floor: Floor, plugin: llm.LLM[Any], model: Model, options: Options | None
+        self, host: SessionHost, plugin: llm.LLM[Any], model: Model, options: Options | None
     ) -> None:
         describe(plugin, options)  # refuses a plugin that cannot be keyed
         self._plugin = plugin
         super().__init__()
-        self._floor = floor
+        self._host = host
         self._declared = model
         self._options = options
         self._errors = 0
@@ -92,13 +93,12 @@ class _Step(llm.LLMStream):
         self._owner = owner
         self._arguments = {**arguments, "conn_options": connection}
         self._keyed_arguments = arguments
-        self._speech = owner._floor.running_speech()
-        self._reply = owner._floor.turn(self._speech)
-        # On a barge-in LiveKit cancels its own streams, and leaves the application's alone.
-        self._turn = owner._floor.turn(None)
+        self._speech = owner._host.running_speech()
+        # A request that a tool makes for itself is no step of the reply that called the tool.
+        self._reply = owner._host.reply(None if owner._host.call.inside_tool else self._speech)
         self._id = utils.shortuuid()
         # Copies, so that what is sent after the lookup is what was keyed before it.
-        self._items = [
+        self._items: list[llm.ChatItem] = [
             item.model_copy(update={"content": list(item.content)})
             if item.type == "message"
             else item.model_copy()
@@ -112,37 +112,39 @@ class _Step(llm.LLMStream):
         self._call_extras: dict[str, dict[str, Any]] = {}
 
     async def _run(self) -> None:
-        owner = self._owner
+        owner, reply = self._owner, self._reply
+        await reply.before_step()
+        self._items = owner._host.history.up_to_date(self._items)
+        declared = [(it.id, declaration(it)) for it in self._offered]
+        reply.call.know_reads(declared_reads)
+        reply.call.check_tools(Offer(name, None, it) for name, it in declared)
         try:
             try:
                 await self._through_cache()
             except InputError as why:
                 if self._asked:
                     raise
-                self._turn.call._pass_through(f"a step of {owner._plugin.label}", str(why))
-                await self._turn.gate.admit()
+                reply.call.pass_through(f"a step of {owner._plugin.label}", str(why))
+                await reply.work_gate.admit()
                 async with self._request(self._items, self._offered) as stream:
                     async for chunk in stream:
-                        await self._turn.gate.admit()
+                        await reply.work_gate.admit()
                         self._event_ch.send_nowait(chunk)
         except Refused as refusal:
-            raise owner._floor.refused(self._speech, self._turn, refusal) from None
+            raise owner._host.refused(self._speech, reply, refusal) from None
 
     async def _through_cache(self) -> None:
-        owner, turn = self._owner, self._turn
         settings = self._settings()
-        async with owner._declared.step(
-            turn,
-            lambda sent, offered: self._produce(sent, offered, settings),
-            messages=_messages(self._items),
-            tools=[_offer(tool) for tool in self._offered],
+        prompt = ChatPrompt(
+            chat=_messages(self._items),
+            offers=[_offer(tool) for tool in self._offered],
             settings=settings,
-        ) as step:
-            self._asked = True
-            self._reply.standalone = turn.standalone
-            self._reply.expires = min(self._reply.expires, step.expires)
+            sender=lambda sent, offered: self._produce(sent, offered, settings),
+        )
+        async with aclosing(self._reply.step(self._owner._declared, prompt)) as step:
             async for item in step:
-                await turn.gate.admit()
+                self._asked = True
+                await self._reply.work_gate.admit()
                 if isinstance(item, str):
                     self._send(content=item)
                 else:
@@ -185,16 +187,14 @@ class _Step(llm.LLMStream):
         elif self._call_extras:
             doubt = "its tool calls carry provider data that cannot be replayed"
         if doubt:
-            self._turn.call._pass_through(f"a step of {self._owner._plugin.label}", doubt)
-        whole = (
-            usage is not None
-            and doubt is None
-            and usage.completion_tokens < _token_limit(settings)
-            and (proposed or not _OPEN_END.search(text[-80:]))
-            and self._owner._errors == errors  # a retry may have repeated some text
-            and unchanged
+            self._reply.call.pass_through(f"a step of {self._owner._plugin.label}", doubt)
+        at_limit = usage is not None and usage.completion_tokens >= _token_limit(settings)
+        retried = self._owner._errors != errors  # which may have repeated some text
+        yield Done(
+            truncated=at_limit or (not proposed and looks_cut_short(text)),
+            storable=doubt is None and unchanged and not retried,
+            tokens=usage.total_tokens if usage else 0,
         )
-        yield Done(truncated=not whole, tokens=usage.total_tokens if usage else 0)
 
     def _settings(self) -> dict[str, Any]:
         described = describe(self._owner._plugin, self._owner._options)

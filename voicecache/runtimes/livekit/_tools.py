@@ -2,23 +2,29 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
 
 from livekit.agents import RunContext, StopResponse, ToolError, ToolResult, llm
+from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from voicecache import InputError, Refused, VoiceCacheError, WriteOutcome
-from voicecache.runtimes._call import Turn
-from voicecache.runtimes._tools import Reading, Writing, problem
-from voicecache.runtimes.livekit._floor import Floor
+from voicecache import Context, InputError, Refused, VoiceCacheError
+from voicecache._call.dispatch import dispatch
+from voicecache._call.tools import Function, Reading, ToolUse, Writing
+from voicecache.ports import ToolCall
+from voicecache.runtimes._arguments import by_schema
+from voicecache.runtimes._prompt import as_history
+from voicecache.runtimes.livekit._session import SessionHost
 
-F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
-Body = Callable[[], Awaitable[Any]]
+Tool = Callable[..., Awaitable[Any]]
+F = TypeVar("F", bound=Tool)
 
 _DECLARATION = "_voicecache_declaration"
 #: A parameter added to each tool. LiveKit fills it in, and leaves it out of the model's schema.
 _RUN = "voicecache_run"
+#: The names of this process's read tools. A write may name one of an agent that is still to come.
+declared_reads: set[str] = set()
 
 
 def declaration(tool: object) -> Reading | Writing | None:
@@ -32,6 +38,8 @@ def declare(declared: Reading | Writing, tool: F) -> F:
         raise InputError("a tool must be an async function")
     if declaration(tool) is not None:
         raise InputError(f"{tool.__name__} is already declared: a tool reads or writes")
+    if isinstance(declared, Reading):
+        declared_reads.add(cast(Any, tool).info.name if is_tool else tool.__name__)
     signature = inspect.signature(tool)
 
     @functools.wraps(tool, updated=())
@@ -39,20 +47,7 @@ def declare(declared: Reading | Writing, tool: F) -> F:
         run: RunContext[Any] | None = kwargs.pop(_RUN, None)
         if run is None:
             raise VoiceCacheError(f"only a session may run the tool {tool.__name__}")
-        arguments = {
-            name: value
-            for name, value in signature.bind(*args, **kwargs).arguments.items()
-            if name != "self" and not isinstance(value, RunContext)
-        }
-        floor, name = Floor.of(run.session), run.function_call.name
-        turn, body = floor.turn(run.speech_handle), functools.partial(tool, *args, **kwargs)
-        try:
-            if isinstance(declared, Writing):
-                return await _write(declared, turn, name, arguments, body, run)
-            return await _read(declared, turn, name, tool.__qualname__, arguments, body)
-        except Refused as refusal:
-            floor.refused(run.speech_handle, turn, refusal)
-            raise ToolError(f"not started: {refusal.outcome}") from None
+        return await _use(declared, tool, signature.bind(*args, **kwargs), run)
 
     added = inspect.Parameter(
         _RUN, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=RunContext
@@ -69,50 +64,75 @@ def declare(declared: Reading | Writing, tool: F) -> F:
     return cast(F, wrapper)
 
 
-async def _read(
-    declared: Reading,
-    turn: Turn,
-    name: str,
-    function: str,
-    arguments: Mapping[str, Any],
-    body: Body,
+async def _use(
+    declared: Reading | Writing, tool: Tool, bound: inspect.BoundArguments, given: RunContext[Any]
 ) -> Any:
-    async def run() -> tuple[object, bool]:
-        value = await body()
-        if isinstance(value, ToolResult):
-            return value.output, value.reply_required
-        return value, True
-
-    output, reply_required = await declared.run(turn, name, function, arguments, run)
-    return output if reply_required else ToolResult(output, reply_required=False)
-
-
-async def _write(
-    declared: Writing,
-    turn: Turn,
-    name: str,
-    arguments: Mapping[str, Any],
-    body: Body,
-    given: RunContext[Any],
-) -> Any:
-    # LiveKit gets what the tool returned, such as a handoff. A retry gets it as plain data.
+    host, proposed = SessionHost.of(given.session), given.function_call
+    reply = host.reply(given.speech_handle)
+    use = ToolUse(ToolCall(name=proposed.name, arguments=proposed.arguments, id=proposed.call_id))
+    offered = llm.ToolContext([*given.session.tools, *given.session.current_agent.tools])
+    # LiveKit gets what a write returned, such as a handoff. A retry gets it as plain data.
     returned: list[object] = []
 
-    async def run() -> object:
+    def validate(sent: dict[str, Any]) -> dict[str, Any]:
+        if (known := offered.get_function_tool(proposed.name)) is not None:
+            return _validated(known, declared, sent)
+        checked = bound.arguments.items()  # a tool of this reply alone, which LiveKit has checked
+        return {
+            name: it for name, it in checked if name != "self" and not isinstance(it, RunContext)
+        }
+
+    async def run(_: Context, arguments: dict[str, Any]) -> object:
+        bound.arguments.update(arguments)
         try:
-            value = await body()
+            value = await tool(*bound.args, **bound.kwargs)
         except StopResponse:
             value = ToolResult(None, reply_required=False)
         returned.append(value)
         output = value.output if isinstance(value, ToolResult) else value
+        if isinstance(declared, Reading):
+            return output, not isinstance(value, ToolResult) or value.reply_required
         return to_jsonable_python(output, fallback=lambda it: type(it).__name__, bytes_mode="hex")
 
-    def history() -> list[dict[str, Any]]:
-        return given.session.history.to_provider_format("openai")[0]
+    function = Function(declared=declared, identity=tool.__qualname__, validate=validate, run=run)
+    if isinstance(declared, Writing):
+        tools = offered.function_tools.items()
+        reads = (name for name, it in tools if isinstance(declaration(it), Reading))
+        reply.call.know_reads([*declared_reads, *reads])
+        host.history.expect(proposed, use)
+    history = given.session.history
+    try:
+        await dispatch(
+            reply, use, function, lambda: as_history(history.to_provider_format("openai")[0])
+        )
+    except Refused as refusal:
+        host.refused(given.speech_handle, reply, refusal)
+        raise ToolError(f"not started: {refusal.outcome}") from None
+    value, problem = use.report()
+    if reply.broke_off(use.call):
+        return ToolResult(problem, reply_required=False)
+    if problem:
+        cause = use.write.result.error if use.write and use.write.result else None
+        raise cause if isinstance(cause, ToolError) else ToolError(problem) from cause
+    if not use.read:
+        return returned[0] if returned else value
+    output, reply_required = value
+    return output if reply_required else ToolResult(output, reply_required=False)
 
-    result = await declared.run(turn, name, arguments, run, history)
-    if result.outcome is WriteOutcome.APPLIED:
-        return returned[0] if returned else result.value
-    if isinstance(result.error, ToolError):
-        raise result.error
-    raise ToolError(problem(result)) from result.error
+
+def _validated(
+    tool: llm.FunctionTool[..., Any] | llm.RawFunctionTool[..., Any],
+    declared: Reading | Writing,
+    sent: dict[str, Any],
+) -> dict[str, Any]:
+    """LiveKit checks nothing of a raw tool's arguments, and drops a function's unknown ones."""
+    if isinstance(tool, llm.RawFunctionTool):
+        schema = tool.info.raw_schema.get("parameters") or {}
+        return {"raw_arguments": by_schema(schema, writes=isinstance(declared, Writing))(sent)}
+    try:
+        llm.utils.function_arguments_to_pydantic_model(tool).model_validate(sent, extra="forbid")
+    except ValidationError as error:
+        # Not the others: LiveKit takes a null for a default.
+        if any(each["type"] == "extra_forbidden" for each in error.errors()):
+            raise
+    return llm.utils.validated_arguments(tool, sent)

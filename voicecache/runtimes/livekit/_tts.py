@@ -12,9 +12,9 @@ from livekit.agents.types import TimedString
 from voicecache import ProviderError, Refused, Sharing, VoiceCacheError
 from voicecache.caches import Piece
 from voicecache.runtimes._unconfirmed import Unconfirmed
-from voicecache.runtimes.livekit._floor import Floor
 from voicecache.runtimes.livekit._front import Front
 from voicecache.runtimes.livekit._options import Options
+from voicecache.runtimes.livekit._session import SessionHost
 from voicecache.runtimes.livekit._synthesizer import OptionsChanged, Voice
 
 #: A stored piece lets other tasks run after its first frame, and then after so many.
@@ -26,7 +26,7 @@ MAX_RESTARTS = 5
 class CachedTTS(Front[tts.TTS[Any]], tts.TTS[Any]):
     def __init__(
         self,
-        floor: Floor,
+        host: SessionHost,
         plugin: tts.TTS[Any],
         *,
         revision: str,
@@ -40,7 +40,7 @@ class CachedTTS(Front[tts.TTS[Any]], tts.TTS[Any]):
             sample_rate=plugin.sample_rate,
             num_channels=1,
         )
-        self._floor = floor
+        self._host = host
         self._revision = revision
         self._sharing = sharing
         self._options = options
@@ -83,10 +83,8 @@ class _Speech(tts.SynthesizeStream):
         super().__init__(tts=owner, conn_options=APIConnectOptions(max_retry=0))
         self._owner = owner
         self._connection = connection
-        self._speech = owner._floor.running_speech()
-        self._reply = owner._floor.turn(self._speech)
-        # On a barge-in LiveKit cancels its own streams, and leaves the application's alone.
-        self._turn = owner._floor.turn(None)
+        self._speech = owner._host.running_speech()
+        self._reply = owner._host.reply(self._speech)
         self._received: list[str] = []
         self._said: list[str] = []
         self._seconds = 0.0
@@ -107,7 +105,7 @@ class _Speech(tts.SynthesizeStream):
                 if stalled[len(self._said)] == MAX_RESTARTS:  # each may be a paid request
                     raise ProviderError("its options keep changing: pass options= to call.tts")
         except Refused as refusal:
-            raise self._owner._floor.refused(self._speech, self._turn, refusal) from None
+            raise self._owner._host.refused(self._speech, self._reply, refusal) from None
         except VoiceCacheError as error:
             # LiveKit drops what the emitter still holds, and that audio is sound.
             output_emitter.end_input()
@@ -119,24 +117,19 @@ class _Speech(tts.SynthesizeStream):
 
     async def _speak(self, emitter: tts.AudioEmitter) -> bool:
         """Say what is left. False means that the voice changed, so the rest needs new keys."""
-        owner, turn = self._owner, self._turn
+        owner, reply = self._owner, self._reply
         voice = Voice(owner._plugin, owner._revision, owner._options, self._connection)
-        cache = await turn.call._cache()
-        context = turn.call._context
-        async with cache.speech.speak(
-            context,
+        async with reply.speak(
             voice,
             self._text(),
             format=voice.format,
             sharing=owner._sharing,
-            gate=turn.gate,
-            per_call=True,
             before=" ".join(self._said),
         ) as pieces:
             async for piece in pieces:
-                if voice.outdated or turn.call._context is not context:
+                if voice.outdated:
                     return False
-                await turn.gate.admit(expires=min(self._reply.expires, piece.expires))
+                await reply.work_gate.admit(expires=reply.deadline(piece.expires))
                 began = self._seconds
                 try:
                     await self._play(piece, emitter)
@@ -148,12 +141,12 @@ class _Speech(tts.SynthesizeStream):
 
     async def _play(self, piece: Piece, emitter: tts.AudioEmitter) -> None:
         self._mark_started()
-        owner, turn, count = self._owner, self._turn, 0
+        owner, reply, count = self._owner, self._reply, 0
         captions = _Captions(piece, self._seconds, self._said[-1] if self._said else "")
         timed = owner._plugin.capabilities.aligned_transcript
         try:
             async for frame in piece:
-                await turn.gate.admit()
+                await reply.work_gate.admit()
                 if count % BURST == 0:
                     emitter.push_timed_transcript(captions.words() if timed else captions.rest())
                 emitter.push(frame)
@@ -162,7 +155,7 @@ class _Speech(tts.SynthesizeStream):
                     await asyncio.sleep(0)
                 count += 1
         except Unconfirmed as why:
-            turn.call._pass_through(f"some speech of {owner._plugin.label}", str(why))
+            reply.call.pass_through(f"some speech of {owner._plugin.label}", str(why))
         emitter.push_timed_transcript(captions.words() + captions.rest(end=self._seconds))
         emitter.flush()
         self._said.append(piece.text)

@@ -2,9 +2,9 @@
 
 from voicecache.runtimes._extras import require
 
-require("pipecat", "pipecat-ai", least=(1, 15))
+require("pipecat", "pipecat-ai", tested=(1, 15))
 
-from voicecache.runtimes._tools import idempotency_key  # noqa: E402
+from voicecache._call.tools import idempotency_key  # noqa: E402
 from voicecache.runtimes.pipecat._call import CachedCall  # noqa: E402
 
 __all__ = ["CachedCall", "idempotency_key"]

@@ -7,16 +7,18 @@ from pipecat.services.llm_service import LLMService
 from pipecat.services.tts_service import TTSService
 from pipecat.transports.base_output import BaseOutputTransport
 
-from voicecache import InputError, Sharing
+from voicecache import Context, InputError, Sharing, VoiceCache
+from voicecache._call.prompt import DialogueState, Model, Standalone
+from voicecache._call.tools import Confirm, Reading, Writing
 from voicecache._fills.core import checked_sharing
 from voicecache._model.context import checked_name
-from voicecache.runtimes._model import DialogueState, Model, Standalone
-from voicecache.runtimes._tools import Confirm, Reading, Writing
+from voicecache.ports import Authority
+from voicecache.runtimes._call import RuntimeCall
 from voicecache.runtimes.pipecat._gate import GatedOutput, GatedTTS
-from voicecache.runtimes.pipecat._pipeline import Member, PipelineCall, Replying
+from voicecache.runtimes.pipecat._pipeline import Member, PipelineHost, Replying
 from voicecache.runtimes.pipecat._responses import CachedLLM, llm_obstacle
 from voicecache.runtimes.pipecat._speech import CachedTTS
-from voicecache.runtimes.pipecat._tools import Handler, reading, writing
+from voicecache.runtimes.pipecat._tools import Handler, declare
 from voicecache.runtimes.pipecat._vendors import obstacle
 
 TTS = TypeVar("TTS", bound=TTSService)
@@ -24,12 +26,17 @@ LLM = TypeVar("LLM", bound=LLMService[Any])
 Output = TypeVar("Output", bound=BaseOutputTransport)
 
 
-class CachedCall(PipelineCall):
+class CachedCall(RuntimeCall):
     """One caller's use of a cache. It ends with the pipeline.
 
     `tts`, `llm` and `gate` change the processor that they are given, and return it. So its event
     handlers, settings updates and place in the pipeline all stay as they were.
     """
+
+    def __init__(self, cache: VoiceCache, context: Context, *, authority: Authority) -> None:
+        self._host = PipelineHost()
+        super().__init__(cache, context, authority, self._host)
+        self._host.bind(self._core, self._close)
 
     def tts(self, service: TTS, *, revision: str, sharing: Sharing = Sharing.SUBJECT) -> TTS:
         """Cache and gate a service's speech.
@@ -43,10 +50,10 @@ class CachedCall(PipelineCall):
         if service.sample_rate:
             raise InputError(f"wrap {service} before its pipeline starts")
         if why := obstacle(service):
-            self._pass_through(type(service).__name__, why)
-            self._enlist(service, GatedTTS)
+            self._core.pass_through(type(service).__name__, why)
+            self._host.enlist(service, GatedTTS)
         else:
-            self._enlist(service, CachedTTS)._cache_speech(revision, sharing)
+            self._host.enlist(service, CachedTTS)._cache_speech(revision, sharing)
         return service
 
     def llm(
@@ -66,16 +73,16 @@ class CachedCall(PipelineCall):
         _check_unused(service, LLMService)
         model = Model(revision=revision, standalone=standalone, dialogue_state=dialogue_state)
         if why := llm_obstacle(service):
-            self._pass_through(type(service).__name__, why)
-            self._enlist(service, Replying)
+            self._core.pass_through(type(service).__name__, why)
+            self._host.enlist(service, Replying)
         else:
-            self._enlist(service, CachedLLM)._cached_model = model
+            self._host.enlist(service, CachedLLM)._cached_model = model
         return service
 
     def gate(self, output: Output) -> Output:
         """Also check the authority before each chunk of speech that `transport.output()` writes."""
         _check_unused(output, BaseOutputTransport)
-        self._enlist(output, GatedOutput)
+        self._host.enlist(output, GatedOutput)
         return output
 
     def read(
@@ -88,7 +95,7 @@ class CachedCall(PipelineCall):
     ) -> Callable[[Handler], Handler]:
         """Declare that a function has no side effects, and reuse its results for `ttl` seconds."""
         declared = Reading(revision=revision, ttl=ttl, sharing=sharing, timeout=timeout)
-        return lambda handler: reading(self, declared, handler)
+        return lambda handler: declare(self._host, declared, handler)
 
     def write(
         self,
@@ -111,7 +118,7 @@ class CachedCall(PipelineCall):
             confirm=confirm,
             timeout=timeout,
         )
-        return lambda handler: writing(self, declared, handler)
+        return lambda handler: declare(self._host, declared, handler)
 
 
 def _check_unused(processor: object, kind: type) -> None:

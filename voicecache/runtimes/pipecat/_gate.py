@@ -19,8 +19,8 @@ from pipecat.processors.frame_processor import FrameDirection
 from pipecat.transports.base_output import BaseOutputTransport
 
 from voicecache import Refused
-from voicecache.runtimes._call import Turn
-from voicecache.runtimes.pipecat._pipeline import Member, SteadyTurn
+from voicecache._call.reply import Reply
+from voicecache.runtimes.pipecat._pipeline import Member
 
 _OPENING_FRAMES = (LLMFullResponseStartFrame, TTSSpeakFrame, TTSStartedFrame)
 
@@ -29,23 +29,23 @@ class Gated(Member):
     """Hands on neither audio nor the text that would enter history, unless the call may speak."""
 
     _gated_frames: tuple[type[Frame], ...] = (TTSAudioRawFrame, TTSTextFrame)
-    _held_turn: Turn | None = None
+    _held_reply: Reply | None = None
 
-    def _floor(self, interruptible: bool = True) -> Turn:
+    def _floor(self, interruptible: bool = True) -> Reply:
         """The checks for what this processor holds. Once superseded, they refuse all of it."""
         if not interruptible:
-            return SteadyTurn(self._cached_call)
-        self._held_turn = self._held_turn or self._cached_call._turn()
-        return self._held_turn
+            return self._cache_host.call.begin(interruptible=False)
+        self._held_reply = self._held_reply or self._cache_host.call.begin()
+        return self._held_reply
 
     async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
-        if isinstance(frame, _OPENING_FRAMES) and self._cached_call._stopping is None:
+        if isinstance(frame, _OPENING_FRAMES) and self._cache_host.stopping is None:
             # An interruption may have gone round this processor, as in a switcher's idle branch.
-            self._held_turn = self._cached_call._turn()
+            self._held_reply = self._cache_host.call.begin()
         await super().process_frame(frame, direction)
         if isinstance(frame, InterruptionFrame):
             # Not before: until Pipecat has cleared it, refused text would still go to history.
-            self._held_turn = self._cached_call._turn()
+            self._held_reply = self._cache_host.call.begin()
 
     async def push_frame(
         self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM
@@ -54,12 +54,12 @@ class Gated(Member):
             await super().push_frame(frame, direction)
 
     async def _may_speak(self, frame: Frame) -> bool:
-        turn = self._floor(frame.interruptible)
+        reply = self._floor(frame.interruptible)
         try:
-            await turn.gate.admit()
+            await reply.gate.admit()
         except Refused as refusal:
             if frame.interruptible:  # the others would outlast an interruption, and each ask again
-                turn.refused(refusal)
+                reply.refused(refusal)
             return False
         return True
 

@@ -1,55 +1,67 @@
-"""How a call follows its pipeline: interruptions in both directions, playout and the end.
+"""A Pipecat pipeline as the host of a call: interruptions both ways, playout, history and the end.
 
 A processor joins a call by getting a subclass of its own class, with a mixin in front. That keeps
-the object, and uses the same hooks that any Pipecat service overrides.
+the object, which the application may have put in its pipeline already.
 """
 
 import asyncio
 import functools
 from collections import deque
-from typing import TypeVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 from pipecat.frames.frames import (
     BotSpeakingFrame,
-    BotStartedSpeakingFrame,
-    BotStoppedSpeakingFrame,
+    ControlFrame,
+    ErrorFrame,
     Frame,
+    FunctionCallFromLLM,
+    FunctionCallResultFrame,
     InterruptionFrame,
     InterruptionWorkerFrame,
     LLMContextFrame,
+    LLMFullResponseEndFrame,
     LLMTextFrame,
+    UserTurnResponseCancelFrame,
 )
+from pipecat.processors.aggregators.llm_response_universal import LLMAssistantAggregator
 from pipecat.processors.frame_processor import (
     FrameCallback,
     FrameDirection,
     FrameProcessor,
     FrameProcessorSetup,
 )
+from pipecat.services.llm_service import LLMService
+from pipecat.utils.errors import ErrorCategory
 
-from voicecache import Context, VoiceCache
-from voicecache.ports import Authority
-from voicecache.runtimes._call import Call, Turn
-from voicecache.runtimes.pipecat._telling import Telling
+from voicecache import Outcome
+from voicecache._call.call import Call
+from voicecache._call.reply import Reply
+from voicecache.runtimes.pipecat._history import PipelineHistory
+
+
+@dataclass
+class ReplyEndFrame(ControlFrame):
+    """Follows a reply's audio through the pipeline. An interruption drops it."""
+
+    reply: Reply
 
 
 class Member(FrameProcessor):
     """A processor that reports to its call."""
 
-    _cached_call: "PipelineCall"
+    _cache_host: "PipelineHost"
 
     async def setup(self, setup: FrameProcessorSetup) -> None:  # type: ignore[override]
         await super().setup(setup)
-        self._cached_call._members.append(self)
+        self._cache_host.join(self)
 
     async def cleanup(self) -> None:
-        call = self._cached_call
         try:
             await super().cleanup()  # type: ignore[no-untyped-call]
         finally:
-            if self in call._members:
-                call._members.remove(self)
-            if not call._members:
-                await call.aclose()
+            await self._cache_host.leave(self)
 
     async def queue_frame(
         self,
@@ -58,82 +70,132 @@ class Member(FrameProcessor):
         callback: FrameCallback | None = None,
     ) -> None:
         # On arrival: an interruption is processed some turns of the event loop later.
-        self._cached_call._observe(frame)
+        self._cache_host.observe(frame)
         await super().queue_frame(frame, direction, callback)
 
 
-class Replying(Member):
-    """An LLM service, whose replies may tell the caller of writes."""
+class Replying(Member, LLMService[Any]):
+    """An LLM service, cached or not. Its steps make up the call's replies."""
 
     async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
-        if isinstance(frame, LLMContextFrame) and not frame.speculation:
-            self._cached_call._telling.model_asked()
+        if isinstance(frame, LLMContextFrame):
+            await self._cache_host.before_step(frame)
         await super().process_frame(frame, direction)
+
+    async def run_function_calls(self, function_calls: Sequence[FunctionCallFromLLM]) -> None:
+        self._cache_host.proposals = function_calls
+        await super().run_function_calls(function_calls)
 
     async def push_frame(
         self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM
     ) -> None:
-        if isinstance(frame, LLMTextFrame) and not self._cached_call._reply.standalone:
-            self._cached_call._telling.model_answered()
+        host = self._cache_host
+        if isinstance(frame, LLMTextFrame):
+            host.step_text.append(frame.text)
+        elif isinstance(frame, ErrorFrame | UserTurnResponseCancelFrame):
+            host.observe(frame)
         await super().push_frame(frame, direction)
+        if isinstance(frame, LLMFullResponseEndFrame) and not host.proposals:
+            host.reply.uncached_step("".join(host.step_text))
+            if host.reply.tells_of_writes:
+                await super().push_frame(ReplyEndFrame(host.reply))
 
 
 M = TypeVar("M", bound=Member)
 
 
-class PipelineCall(Call):
-    def __init__(self, cache: VoiceCache, context: Context, *, authority: Authority) -> None:
-        self._members: list[Member] = []
-        self._stops = 0
-        #: Set from when the call asks for an interruption until one arrives.
-        self._stopping: asyncio.Task[None] | None = None
-        self._seen: deque[int] = deque(maxlen=64)
-        super().__init__(cache, context, authority=authority)
-        self._telling = Telling(self._unreported)
-        #: The turn of the reply that the cached model is giving, through all of its steps.
-        self._reply = self._turn()
+class PipelineHost:
+    #: The core of the call, and the reply that the model is giving through all of its steps.
+    call: Call
+    reply: Reply
+    idle = False
 
-    def _enlist(self, processor: FrameProcessor, mixin: type[M]) -> M:
+    def __init__(self) -> None:
+        self.history = PipelineHistory()
+        #: What the model's latest step has said and proposed.
+        self.step_text: list[str] = []
+        self.proposals: Sequence[FunctionCallFromLLM] = ()
+        #: Set from when the call asks for an interruption until one arrives.
+        self.stopping: asyncio.Task[None] | None = None
+        self._members: list[Member] = []
+        self._aggregator: LLMAssistantAggregator | None = None
+        self._seen: deque[int] = deque(maxlen=64)
+
+    def bind(self, call: Call, end: Callable[[], asyncio.Task[None]]) -> None:
+        self.call, self.reply, self._end = call, call.begin(lambda: False), end
+
+    def enlist(self, processor: FrameProcessor, mixin: type[M]) -> M:
         processor.__class__ = _combined(mixin, type(processor))
         member = cast(M, processor)
-        member._cached_call = self
+        member._cache_host = self
         return member
 
-    def _interrupt(self) -> None:
-        self._stops += 1
-        if self._members and self._stopping is None:
-            # Through the worker, which reaches every branch. `broadcast_interruption` would also
-            # skip the processor that calls it, and with it the audio which that one holds.
-            worker = self._members[0].pipeline_worker
-            asking = worker.queue_frame(InterruptionWorkerFrame(), FrameDirection.UPSTREAM)
-            self._stopping = asyncio.create_task(asking)
+    def join(self, member: Member) -> None:
+        self._members.append(member)
+        if self._aggregator is None:
+            everything = processors_in(member.pipeline_worker.pipeline)
+            found = (it for it in everything if isinstance(it, LLMAssistantAggregator))
+            if (aggregator := next(found, None)) is not None:
+                self._aggregator, self.history.context = aggregator, aggregator.context
+                aggregator.add_event_handler("on_after_process_frame", self._reached_history)
 
-    def _observe(self, frame: Frame) -> None:
+    async def leave(self, member: Member) -> None:
+        if member in self._members:
+            self._members.remove(member)
+        if not self._members:
+            await asyncio.shield(self._end())
+
+    async def before_step(self, frame: LLMContextFrame) -> None:
+        latest = frame.context.messages[-1] if frame.context.messages else None
+        continues = isinstance(latest, dict) and latest.get("role") == "tool"
+        if not (continues and self.reply.has_floor):
+            self.reply = self.call.begin()
+        self.step_text, self.proposals = [], ()
+        async with self.history.awaiting_results():
+            await self.reply.before_step()
+
+    def observe(self, frame: Frame) -> None:
         if isinstance(frame, InterruptionFrame):
             # Every member sees it. A late sighting must not supersede the reply that follows.
             if frame.id not in self._seen and frame.broadcast_sibling_id not in self._seen:
                 self._seen.append(frame.id)
-                self._stopping = None
-                self._telling.interrupted()
-                self._supersede()
-        elif isinstance(frame, BotStartedSpeakingFrame):
-            self._telling.speech_started()
+                self.stopping = None
+                self.call.supersede()
         elif isinstance(frame, BotSpeakingFrame):
             # A lease lapses without a push, and by now the transport holds the whole reply.
-            self._verdict_changed()
-        elif isinstance(frame, BotStoppedSpeakingFrame):
-            self._telling.speech_stopped()
+            self.call.recheck()
+        elif isinstance(frame, UserTurnResponseCancelFrame) or (
+            isinstance(frame, ErrorFrame) and frame.category is not ErrorCategory.APPLICATION
+        ):
+            self.reply.fail()
+
+    def interrupt(self, outcome: Outcome, reason: str) -> None:
+        if self._members and self.stopping is None:
+            # Through the worker, which reaches every branch. `broadcast_interruption` would also
+            # skip the processor that calls it, and with it the audio which that one holds.
+            worker = self._members[0].pipeline_worker
+            asking = worker.queue_frame(InterruptionWorkerFrame(), FrameDirection.UPSTREAM)
+            self.stopping = asyncio.create_task(asking)
+
+    def forget_history(self) -> None:
+        self.history.forget_all()
+
+    def forget_reads(self) -> None:
+        self.history.forget_reads()
+
+    def _reached_history(self, aggregator: FrameProcessor, frame: Frame) -> None:
+        if isinstance(frame, ReplyEndFrame):
+            frame.reply.played()
+        elif isinstance(frame, FunctionCallResultFrame):
+            self.history.result_added(frame)
+        elif isinstance(frame, InterruptionFrame):
+            self.history.interrupted()
 
 
-class SteadyTurn(Turn):
-    """For what the application lets outlast a barge-in. A denial still ends it."""
-
-    def __init__(self, call: PipelineCall) -> None:
-        stops = call._stops
-        super().__init__(call, lambda: call._stops == stops)
-
-    def current(self) -> bool:
-        return self.call._closing is None and self._current()
+def processors_in(pipeline: FrameProcessor) -> Iterator[FrameProcessor]:
+    for processor in pipeline.processors:
+        yield processor
+        yield from processors_in(processor)
 
 
 @functools.lru_cache(maxsize=256)  # an application may define its service's class in each call

@@ -273,4 +273,4 @@ def _pipecats_attributes() -> frozenset[str]:
     class Bare(TTSService):
         run_tts = None  # type: ignore[assignment]
 
-    return frozenset({*vars(Bare()), "_cached_call"})
+    return frozenset({*vars(Bare()), "_cache_host"})

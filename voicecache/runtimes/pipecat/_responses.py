@@ -3,25 +3,28 @@
 import copy
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any
 
 from openai import NotGiven as OpenAINotGiven
 from openai import Omit
 from openai.types.chat import ChatCompletionChunk
-from pipecat.processors.aggregators.async_tool_messages import parse_message
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.services.openai.base_llm import BaseOpenAILLMService
 from pipecat.utils.types import NotGiven
 from pydantic_core import to_jsonable_python
 
 from voicecache import Refused, Source
+from voicecache._call.prompt import Model
+from voicecache._call.reply import Reply
+from voicecache._call.tools import Offer
 from voicecache.ports import Done, ToolCall
 from voicecache.runtimes._attributes import outline
-from voicecache.runtimes._call import Turn
-from voicecache.runtimes._model import Model, Offer
+from voicecache.runtimes._prompt import ChatPrompt
+from voicecache.runtimes.pipecat._history import late_result_id
 from voicecache.runtimes.pipecat._pipeline import Replying
-from voicecache.runtimes.pipecat._tools import declaration
+from voicecache.runtimes.pipecat._tools import declaration, read_names
 
 #: Fields of a request that cannot change its reply.
 _OPERATIONAL = frozenset(
@@ -38,8 +41,6 @@ class Completion:
 
     def __init__(self) -> None:
         self.ready: deque[ChatCompletionChunk] = deque()
-        #: Chunks of proposals, which wait until the step is whole and has passed the gate.
-        self.proposals: list[ChatCompletionChunk] = []
         self.calls: dict[int, ToolCall] = {}
         self.finish: str | None = None
         self.tokens = 0
@@ -54,10 +55,10 @@ class Completion:
             self.ready.append(chunk)
             self.replayable &= not getattr(delta, "audio", None)
             return (delta.content if delta else None) or ""
-        self.proposals.append(chunk)
         for part in delta.tool_calls:
             known = self.calls.get(part.index, ToolCall(name="", arguments=""))
             self.calls[part.index] = ToolCall(
+                id=part.id or known.id,
                 name=known.name + (getattr(part.function, "name", None) or ""),
                 arguments=known.arguments + (getattr(part.function, "arguments", None) or ""),
             )
@@ -73,12 +74,7 @@ class CachedLLM(Replying, BaseOpenAILLMService):
         return keyed.pop() if keyed else super().build_chat_completion_params(params_from_context)
 
     async def get_chat_completions(self, context: LLMContext) -> Any:
-        call = self._cached_call
-        latest = context.messages[-1] if context.messages else None
-        continues = isinstance(latest, dict) and latest.get("role") == "tool"
-        if not (continues and call._reply.current()):
-            call._reply = call._turn()
-        turn = call._reply
+        reply = self._cache_host.reply
         invocation = await self.get_llm_adapter().get_llm_invocation_params(
             context,
             system_instruction=self.settings.given_fields().get("system_instruction"),
@@ -89,12 +85,14 @@ class CachedLLM(Replying, BaseOpenAILLMService):
         try:
             plain = to_jsonable_python(request)
         except ValueError:
-            call._pass_through(type(self).__name__, "its request holds a value that is not JSON")
+            reply.call.pass_through(
+                type(self).__name__, "its request holds a value that is not JSON"
+            )
             return await super().get_chat_completions(context)
-        return self._step_chunks(turn, context, request, plain)
+        return self._step_chunks(reply, context, request, plain)
 
     async def _step_chunks(
-        self, turn: Turn, context: LLMContext, request: dict[str, Any], plain: dict[str, Any]
+        self, reply: Reply, context: LLMContext, request: dict[str, Any], plain: dict[str, Any]
     ) -> AsyncIterator[ChatCompletionChunk]:
         live, ask = Completion(), super().get_chat_completions
 
@@ -111,8 +109,9 @@ class CachedLLM(Replying, BaseOpenAILLMService):
                 await (getattr(stream, "close", None) or stream.aclose)()
             for proposal in live.calls.values():
                 yield proposal
-            whole = live.finish in ("stop", "tool_calls") and live.replayable and not waiting
-            yield Done(truncated=not whole, tokens=live.tokens)
+            storable = live.finish in ("stop", "tool_calls") and live.replayable and not waiting
+            truncated = live.finish in ("length", "content_filter")
+            yield Done(truncated=truncated, storable=storable, tokens=live.tokens)
 
         settings = {
             name: value
@@ -120,27 +119,28 @@ class CachedLLM(Replying, BaseOpenAILLMService):
             if name not in {*_OPERATIONAL, "messages", "tools"}
             and not name.startswith("prompt_cache_")
         }
+        prompt = ChatPrompt(
+            chat=[_described(message) for message in plain["messages"]],
+            offers=[self._offer(tool) for tool in plain.get("tools") or ()],
+            settings=[type(self).__name__, outline(getattr(self, "_client", None)), settings],
+            sender=produce,
+        )
+        reply.call.know_reads(read_names(self))
+        reply.call.check_tools(prompt.tools)
+        proposals = 0
         try:
-            async with self._cached_model.step(
-                turn,
-                produce,
-                messages=[_described(message) for message in plain["messages"]],
-                tools=[self._offer(tool) for tool in plain.get("tools") or ()],
-                settings=[type(self).__name__, outline(getattr(self, "_client", None)), settings],
-            ) as step:
+            async with aclosing(reply.step(self._cached_model, prompt)) as step:
                 async for item in step:
-                    if step.source is not Source.COMPUTED:
-                        chunk = _replayed(item, len(live.proposals))
-                        (live.ready if isinstance(item, str) else live.proposals).append(chunk)
+                    await reply.gate.admit()
+                    if isinstance(item, ToolCall):
+                        yield _replayed(item, proposals)
+                        proposals += 1
+                    elif reply.parts[-1].source is not Source.COMPUTED:
+                        yield _replayed(item, 0)
                     while live.ready:
-                        await turn.gate.admit(expires=turn.expires)
                         yield live.ready.popleft()
-            if live.finish not in ("length", "content_filter"):
-                await turn.gate.admit()
-                for chunk in live.proposals:
-                    yield chunk
         except Refused as refusal:
-            turn.refused(refusal)
+            reply.refused(refusal)
 
     def _offer(self, tool: dict[str, Any]) -> Offer:
         name = tool.get("function", {}).get("name", "")
@@ -166,10 +166,10 @@ def _given(request: dict[str, Any]) -> dict[str, Any]:
 
 def _described(message: dict[str, Any]) -> dict[str, Any]:
     """Pipecat words a late tool result as a developer's message, which standalone turns keep."""
-    late = parse_message(cast(Any, message | {"role": "developer"}))
-    if late is None or message["role"] not in ("developer", "user"):
+    late = late_result_id(message)
+    if late is None:
         return message
-    return message | {"role": "tool", "tool_call_id": late.tool_call_id, "as": message["role"]}
+    return message | {"role": "tool", "tool_call_id": late, "as": message["role"]}
 
 
 def _narrowed(

@@ -5,7 +5,6 @@ Pipecat still aggregates and transforms the text, orders the frames and keeps hi
 once its sentence is in the turn's audio context, which keeps hits and misses in order.
 """
 
-import math
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from pipecat.frames.frames import (
@@ -27,8 +26,8 @@ from pipecat.services.tts_service import TTSService
 from pipecat.utils.text.base_text_aggregator import TextType
 
 from voicecache import AudioFormat, ProviderError, Refused, Sharing, Source
+from voicecache._call.reply import Reply
 from voicecache.caches import Piece
-from voicecache.runtimes._call import Turn
 from voicecache.runtimes._unconfirmed import Unconfirmed
 from voicecache.runtimes.pipecat._gate import GatedTTS
 from voicecache.runtimes.pipecat._playout import Playout
@@ -90,20 +89,20 @@ class CachedTTS(GatedTTS, Diverting):
 
     async def _play_stored_clauses(self) -> None:
         """Pipecat waits for a whole sentence, but a stored clause can play as it arrives."""
-        state, call = self._cached, self._cached_call
-        turn, cache = self._floor(), await call._cache()
+        state, reply = self._cached, self._floor()
+        cache = await reply.call.cache.get()
         while state.opening:
             try:
                 length = await cache.speech._stored_clause(
-                    call._context,
+                    reply.context,
                     state.synthesizer,
                     state.opening,
                     format=AudioFormat(self.sample_rate),
                     sharing=state.sharing,
-                    gate=turn.gate,
+                    gate=reply.gate,
                 )
             except Refused as refusal:
-                turn.refused(refusal)
+                reply.refused(refusal)
                 return
             if length is None or state.opening is None:
                 return
@@ -122,13 +121,13 @@ class CachedTTS(GatedTTS, Diverting):
     # Audio
 
     async def run_tts(self, text: str, context_id: str) -> AsyncGenerator[Frame | None]:
-        state, turn = self._cached, self._speaking_turn()
+        state, reply = self._cached, self._speaking_reply()
         state.filling, state.ending = context_id, False
         try:
             await self._open_context(context_id)
-            await self._speak_sentence(turn, text, context_id)
+            await self._speak_sentence(reply, text, context_id)
         except Refused as refusal:
-            turn.refused(refusal)
+            reply.refused(refusal)
         except Exception as error:
             report = error.frame if isinstance(error, ServiceFailed) else _report(error)
             if report is not None:
@@ -139,44 +138,40 @@ class CachedTTS(GatedTTS, Diverting):
             await self.flush_audio(context_id)
         yield None
 
-    def _speaking_turn(self) -> Turn:
-        cause = self._cached.cause
-        return self._floor(cause is None or cause.interruptible)
+    def _speaking_reply(self) -> Reply:
+        """The model's reply if this is its text, and otherwise a reply of the service's own."""
+        cause, answer = self._cached.cause, self._cache_host.reply
+        own = self._floor(cause is None or cause.interruptible)
+        replying = own.has_floor and answer.has_floor and not isinstance(cause, TTSSpeakFrame)
+        return answer if replying and (cause is None or cause.interruptible) else own
 
-    async def _speak_sentence(self, turn: Turn, text: str, context_id: str) -> None:
-        state, call = self._cached, self._cached_call
-        cache = await call._cache()
+    async def _speak_sentence(self, reply: Reply, text: str, context_id: str) -> None:
+        state = self._cached
         before = state.said[0] if state.said[1] == context_id else ""
         state.said = f"{before} {text}".lstrip(), context_id
-        replying = call._reply.current() and not isinstance(state.cause, TTSSpeakFrame)
-        expires = call._reply.expires if replying else math.inf
-        async with cache.speech.speak(
-            call._context,
+        async with reply.speak(
             state.synthesizer,
             text,
             format=AudioFormat(self.sample_rate),
             sharing=state.sharing,
-            gate=turn.gate,
-            per_call=True,
             before=before,
         ) as utterance:
             async for piece in utterance:
-                await self._play_piece(turn, piece, context_id, min(expires, piece.expires))
+                await self._play_piece(reply, piece, context_id)
 
-    async def _play_piece(self, turn: Turn, piece: Piece, context_id: str, expires: float) -> None:
+    async def _play_piece(self, reply: Reply, piece: Piece, context_id: str) -> None:
         playout, rate = self._cached.playout, self.sample_rate
         playout.begin_piece()
         try:
             async for audio in _gathered(piece) if piece.source is Source.HIT else piece:
-                await turn.gate.admit(expires=expires)
-                expires = math.inf
+                await reply.admit(piece.expires)
                 await self._open_context(context_id)
                 frame = TTSAudioRawFrame(audio, rate, 1, context_id=context_id)
                 await self.append_to_audio_context(context_id, frame)
                 playout.add_audio(context_id, len(audio) / 2 / rate)
                 await self._add_words(playout.words_begun(piece), context_id)
         except Unconfirmed as why:
-            turn.call._pass_through(type(self).__name__, str(why))
+            reply.call.pass_through(type(self).__name__, str(why))
         await self._add_words(playout.words_left(piece), context_id)
 
     async def _add_words(self, words: list[tuple[str, float]], context_id: str) -> None:
@@ -204,7 +199,7 @@ class CachedTTS(GatedTTS, Diverting):
     async def flush_audio(self, context_id: str | None = None) -> None:
         if is_request(context_id):
             await super().flush_audio(context_id)
-        elif not self._speaking_turn().current():
+        elif not self._speaking_reply().has_floor:
             # Left to the interruption: three contexts that end in silence disable a service.
             return
         elif context_id is not None and self.audio_context_available(context_id):

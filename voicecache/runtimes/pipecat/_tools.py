@@ -1,157 +1,211 @@
-"""Pipecat's function handlers and direct functions, as cached reads and authorized writes."""
+"""Pipecat's handlers, direct functions and Flows functions, as declared reads and writes."""
 
 import asyncio
 import dataclasses
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar, cast
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, TypeVar, cast
 
 from pipecat.adapters.llm.schemas.direct_function import tool_options
+from pipecat.flows import NO_RESPONSE
 from pipecat.frames.frames import FunctionCallResultProperties
+from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.services.llm_service import FunctionCallParams, LLMService
 from pipecat.utils.errors import ErrorCategory
 
-from voicecache import InputError, Outcome, Refused, WriteOutcome
-from voicecache.runtimes._call import Turn
-from voicecache.runtimes._tools import Reading, Writing, problem
-from voicecache.runtimes.pipecat._pipeline import Member, PipelineCall, Replying, SteadyTurn
+from voicecache import Context, InputError, Outcome, Refused, WriteOutcome
+from voicecache._call.dispatch import dispatch
+from voicecache._call.tools import Function, Reading, ToolUse, Writing
+from voicecache._tools.cache import Unstorable
+from voicecache.ports import ToolCall
+from voicecache.runtimes._arguments import Validate, by_schema, by_signature
+from voicecache.runtimes._prompt import as_history
+from voicecache.runtimes.pipecat._internals import tool_functions
+from voicecache.runtimes.pipecat._pipeline import Member, PipelineHost, Replying, processors_in
 
-Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+Tool = Callable[..., Awaitable[Any]]
+Handler = TypeVar("Handler", bound=Tool)
 
 _DECLARED = "_voicecache_declared"
 
 
-class _Unstorable(Exception):
-    """Carries a result past the cache."""
+class Convention(Protocol):
+    """How one run of a function takes its arguments and gives its result."""
+
+    llm: LLMService[Any]
+    call: ToolCall
+    #: It takes its arguments as parameters of its own.
+    direct: bool
+
+    @property
+    def instructs(self) -> bool:
+        """It gave the pipeline an instruction beside its result, which a hit would not repeat."""
+
+    async def run(self, arguments: dict[str, Any]) -> Any: ...
+
+    async def report(self, value: Any, *, quietly: bool) -> Any:
+        """`quietly` starts no model step. Gives what the function must return to Pipecat."""
 
 
-class Run:
-    """One run of a handler, which reports through a callback rather than by returning."""
+class Callback:
+    """A handler or a direct function, which reports through `params.result_callback`."""
 
-    def __init__(
-        self,
-        handler: Callable[..., Awaitable[Any]],
-        params: FunctionCallParams,
-        arguments: Mapping[str, Any],
-    ) -> None:
-        self._report = params.result_callback
-        self._start = functools.partial(
-            handler, dataclasses.replace(params, result_callback=self._take), **arguments
+    def __init__(self, tool: Tool, params: FunctionCallParams, direct: bool) -> None:
+        self.llm, self.direct = params.llm, direct
+        given = json.dumps(params.arguments)
+        self.call = ToolCall(name=params.function_name, arguments=given, id=params.tool_call_id)
+        self._tool, self._params = tool, params
+        self._properties = FunctionCallResultProperties()
+
+    @property
+    def instructs(self) -> bool:
+        return self._properties != FunctionCallResultProperties()
+
+    async def run(self, arguments: dict[str, Any]) -> Any:
+        reported = asyncio.get_running_loop().create_future()
+
+        async def take(result: Any, *, properties: Any = None) -> None:
+            if properties is not None and not properties.is_final:
+                await self._params.result_callback(result, properties=properties)
+            elif not reported.done():
+                self._properties = properties or self._properties
+                reported.set_result(result)
+
+        params = dataclasses.replace(self._params, arguments=arguments, result_callback=take)
+        await self._tool(params, **arguments if self.direct else {})
+        return await reported
+
+    async def report(self, value: Any, *, quietly: bool) -> None:
+        properties = self._properties
+        if quietly:
+            properties = dataclasses.replace(properties, run_llm=False)
+        await self._params.result_callback(value, properties=properties)
+
+
+class Flows:
+    """A function of Pipecat Flows, which returns its result and the next node."""
+
+    def __init__(self, host: PipelineHost, tool: Tool, wrapper: Tool, *given: Any, **named: Any):
+        self.direct = "flow_manager" in named
+        self._manager = named.pop("flow_manager") if self.direct else given[1]
+        arguments = json.dumps(named if self.direct else given[0])
+        pipeline = processors_in(self._manager.worker.pipeline)
+        self.llm, name = next(
+            (llm, name or "")
+            for llm in pipeline
+            if isinstance(llm, LLMService)
+            for name, function in tool_functions(llm).items()
+            if function is wrapper
         )
-        self._reported = asyncio.Event()
-        self.value: Any = None
-        self.properties: FunctionCallResultProperties | None = None
+        ids = (it.tool_call_id for it in host.proposals if it.function_name == name)
+        self.call = ToolCall(name=name, arguments=arguments, id=next(ids, ""))
+        self._tool = tool
+        self._next_node: object = None
 
-    async def result(self) -> Any:
-        await self._start()
-        await self._reported.wait()
-        return self.value
+    @property
+    def instructs(self) -> bool:
+        return self._next_node is not None
 
-    async def storable_result(self) -> Any:
-        value = await self.result()
-        failed = isinstance(value, Mapping) and value.get("error")
-        # Properties are instructions to the pipeline, which a hit would not repeat.
-        if failed or self.properties not in (None, FunctionCallResultProperties()):
-            raise _Unstorable
+    async def run(self, arguments: dict[str, Any]) -> Any:
+        if self.direct:
+            returned = await self._tool(self._manager, **arguments)
+        else:
+            returned = await self._tool(arguments, self._manager)
+        value, self._next_node = returned if isinstance(returned, tuple) else (returned, None)
         return value
 
-    async def _take(
-        self, result: Any, *, properties: FunctionCallResultProperties | None = None
-    ) -> None:
-        if properties is not None and not properties.is_final:
-            await self._report(result, properties=properties)
-        elif not self._reported.is_set():
-            self.value, self.properties = result, properties
-            self._reported.set()
+    async def report(self, value: Any, *, quietly: bool) -> Any:
+        return value, self._next_node or (NO_RESPONSE if quietly else None)
 
 
-def reading(call: PipelineCall, declared: Reading, handler: Handler) -> Handler:
-    async def read(params: FunctionCallParams, **arguments: Any) -> None:
-        # Pipecat cancels a read on a barge-in, unless the application has asked it not to.
-        reply, turn = _reply(call, params.llm), SteadyTurn(call)
-        name, run = params.function_name, Run(handler, params, arguments)
-        try:
-            try:
-                value = await declared.run(
-                    turn, name, handler.__qualname__, params.arguments, run.storable_result
-                )
-            except _Unstorable:
-                value = run.value
-                await turn.gate.admit(f"tool:{name}")
-        except Refused as refusal:
-            await _refuse(turn, params, refusal)
-        else:
-            reply.expires = min(reply.expires, turn.expires)
-            await params.result_callback(value, properties=run.properties)
-
-    return _in_place_of(handler, read, declared)
-
-
-def writing(call: PipelineCall, declared: Writing, handler: Handler) -> Handler:
-    # Cancelled, a write that had its effect would stand in history as "CANCELLED".
-    @tool_options(cancel_on_interruption=False)  # type: ignore[untyped-decorator]
-    async def write(params: FunctionCallParams, **arguments: Any) -> None:
-        turn, run = _reply(call, params.llm), Run(handler, params, arguments)
-        try:
-            result = await declared.run(
-                turn,
-                params.function_name,
-                params.arguments,
-                run.result,
-                params.context.get_messages,
-            )
-        except Refused as refusal:
-            await _refuse(turn, params, refusal)
-            return
-        if result.outcome is WriteOutcome.APPLIED:
-            await params.result_callback(result.value, properties=run.properties)
-            return
-        if result.outcome is WriteOutcome.INDETERMINATE:
-            cause = result.error if isinstance(result.error, Exception) else None
-            await params.llm.push_error(
-                f"the outcome of {params.function_name} is unknown",
-                exception=cause,
-                category=ErrorCategory.APPLICATION,
-            )
-        await params.result_callback({"error": problem(result)})
-
-    return _in_place_of(handler, write, declared)
-
-
-def declaration(llm: LLMService[Any], name: str) -> Reading | Writing | None:
-    """What was declared of the handler that will answer to this name."""
-    table = getattr(llm, "_functions", None)
-    if not isinstance(table, Mapping):  # a tool that is not known counts as a write
-        why = "this release of Pipecat has changed its table of functions: upgrade voicecache"
-        cast(Member, llm)._cached_call._pass_through("a proposal to call a tool", why)
-        return None
-    handler = getattr(table.get(name) or table.get(None), "handler", None)
-    return getattr(getattr(handler, "function", handler), _DECLARED, None)
-
-
-def _in_place_of(handler: Handler, wrapper: Any, declared: Reading | Writing) -> Handler:
-    if not inspect.iscoroutinefunction(handler):
+def declare(host: PipelineHost, declared: Reading | Writing, tool: Handler) -> Handler:
+    if not inspect.iscoroutinefunction(tool):
         raise InputError("a tool must be an async function")
-    if hasattr(handler, _DECLARED):
+    if hasattr(tool, _DECLARED):
         raise InputError("this tool is already declared: decorate it once, inside each call")
-    functools.update_wrapper(wrapper, handler)
+
+    async def wrapper(*given: Any, **named: Any) -> Any:
+        convention: Convention
+        if "params" in named:
+            convention = Callback(tool, named["params"], direct=True)
+        elif given and isinstance(given[0], FunctionCallParams):
+            convention = Callback(tool, given[0], direct=False)
+        else:
+            convention = Flows(host, tool, wrapper, *given, **named)
+        return await _use(host, declared, tool, convention)
+
+    if isinstance(declared, Reading):
+        host.call.know_reads([tool.__name__])
+    else:  # cancelled, a write that had its effect would stand in history as "CANCELLED"
+        tool_options(cancel_on_interruption=False)(wrapper)
+    functools.update_wrapper(wrapper, tool)
     setattr(wrapper, _DECLARED, declared)
     return cast(Handler, wrapper)
 
 
-def _reply(call: PipelineCall, llm: LLMService[Any]) -> Turn:
-    """The turn that proposed a tool call."""
-    if not isinstance(llm, Member):  # only tools are cached, and the call must see interruptions
-        call._members.append(call._enlist(llm, Replying))
-    elif llm._cached_call is not call:
+def declaration(llm: LLMService[Any], name: str) -> Reading | Writing | None:
+    """What was declared of the function that will answer to this name."""
+    functions = tool_functions(llm)
+    return getattr(functions.get(name) or functions.get(None), _DECLARED, None)
+
+
+def read_names(llm: LLMService[Any]) -> list[str]:
+    declared = {name: getattr(it, _DECLARED, None) for name, it in tool_functions(llm).items()}
+    return [name for name, it in declared.items() if name and isinstance(it, Reading)]
+
+
+async def _use(
+    host: PipelineHost, declared: Reading | Writing, tool: Tool, convention: Convention
+) -> Any:
+    llm, use, context = convention.llm, ToolUse(convention.call), host.history.context
+    if not isinstance(llm, Member):  # only tools are cached, and the call must follow the model
+        host.join(host.enlist(llm, Replying))
+        host.reply, context = host.call.begin(), host.history.context
+    elif llm._cache_host is not host:
         raise InputError("this tool belongs to another call: decorate it inside each call")
-    return call._reply if hasattr(llm, "_cached_model") else call._turn()
+    reply = host.reply
+
+    async def run(_: Context, arguments: dict[str, Any]) -> Any:
+        value = await convention.run(arguments)
+        return (
+            Unstorable(value) if convention.instructs and isinstance(declared, Reading) else value
+        )
+
+    validate = _validator(tool, declared, convention, context)
+    function = Function(declared=declared, identity=tool.__qualname__, validate=validate, run=run)
+    if isinstance(declared, Writing):
+        host.call.know_reads(read_names(llm))
+        host.history.expect(use)
+    try:
+        await dispatch(
+            reply, use, function, lambda: as_history(context.messages if context else ())
+        )
+    except Refused as refusal:
+        why = "not permitted" if refusal.outcome is Outcome.DENIED else refusal.outcome.value
+        # Settled in history first, and only then interrupted.
+        returned = await convention.report({"error": f"not done: {why}"}, quietly=True)
+        reply.refused(refusal)
+        return returned
+    result = use.write.result if use.write else None
+    if result is not None and result.outcome is WriteOutcome.INDETERMINATE:
+        await llm.push_error(
+            f"the outcome of {use.call.name} is unknown",
+            exception=result.error if isinstance(result.error, Exception) else None,
+            category=ErrorCategory.APPLICATION,
+        )
+    value, problem = use.report()
+    quietly = reply.broke_off(use.call) or (result is not None and host.history.step_waiting)
+    return await convention.report({"error": problem} if problem else value, quietly=quietly)
 
 
-async def _refuse(turn: Turn, params: FunctionCallParams, refusal: Refused) -> None:
-    """Settle the call in history, without a further model step, and only then interrupt."""
-    why = "not permitted" if refusal.outcome is Outcome.DENIED else refusal.outcome.value
-    quietly = FunctionCallResultProperties(run_llm=False)
-    await params.result_callback({"error": f"not done: {why}"}, properties=quietly)
-    turn.refused(refusal)
+def _validator(
+    tool: Tool, declared: Reading | Writing, convention: Convention, context: LLMContext | None
+) -> Validate:
+    if convention.direct:
+        return by_signature(tool, skip=1)
+    offered = getattr(context and context.tools, "standard_tools", ())
+    schema = next((it for it in offered if it.name == convention.call.name), None)
+    parameters = {} if schema is None else schema.to_default_dict()["parameters"]
+    return by_schema(parameters, writes=isinstance(declared, Writing))

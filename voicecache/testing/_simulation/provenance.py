@@ -226,7 +226,7 @@ class Provenance:
             or run.call.release.tools[run.about] != tool
         ):
             return Violation(5, f"{what} out of its scope")
-        if turn.frames[-1].submitted.time > run.began.time + tool.ttl + _ROUNDING:
+        if turn.frames[0].submitted.time > run.began.time + tool.ttl + _ROUNDING:
             return Violation(11, f"{what} after its ttl")
         for write in self._writes:
             spec = write.call.release.tools[write.about]

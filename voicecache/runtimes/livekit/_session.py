@@ -1,8 +1,8 @@
-"""LiveKit's speech handles as turns, and the last gate, in front of the session's audio output."""
+"""A LiveKit session as the host of a call: its speeches as replies, and the last gate."""
 
 import asyncio
-import math
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, ClassVar
@@ -18,7 +18,9 @@ from livekit.agents import (
 from livekit.agents.voice import SpeechHandle
 
 from voicecache import Outcome, Refused, VoiceCacheError
-from voicecache.runtimes._call import Call, Turn
+from voicecache._call.call import Call
+from voicecache._call.reply import Reply
+from voicecache.runtimes.livekit._history import SessionHistory
 
 #: Seconds between checks while audio that was handed over is still playing.
 RECHECK = 0.1
@@ -28,18 +30,22 @@ NO_GATE = "add call.gate(session) before session.start"
 _speech: ContextVar[SpeechHandle | None] = ContextVar("voicecache speech", default=None)
 
 
-class Floor:
-    """One call's view of its session."""
+class SessionHost:
+    call: Call
+    idle = False
 
-    _of_sessions: ClassVar[dict[AgentSession[Any], "Floor"]] = {}
+    _of_sessions: ClassVar[dict[AgentSession[Any], "SessionHost"]] = {}
 
-    def __init__(self, call: Call) -> None:
-        self.call = call
+    def __init__(self) -> None:
+        self.history = SessionHistory()
         self._session: AgentSession[Any] | None = None
-        self._turns: weakref.WeakKeyDictionary[SpeechHandle, Turn] = weakref.WeakKeyDictionary()
+        self._replies: weakref.WeakKeyDictionary[SpeechHandle, Reply] = weakref.WeakKeyDictionary()
+
+    def bind(self, call: Call, end: Callable[[], object]) -> None:
+        self.call, self._end = call, end
 
     @classmethod
-    def of(cls, session: AgentSession[Any]) -> "Floor":
+    def of(cls, session: AgentSession[Any]) -> "SessionHost":
         if session not in cls._of_sessions:
             raise VoiceCacheError(f"this tool's session has no call: {NO_GATE}")
         return cls._of_sessions[session]
@@ -49,7 +55,7 @@ class Floor:
             raise VoiceCacheError("a call has one session, and a session one call")
         if session.agent_state != "initializing":
             raise VoiceCacheError("call.gate(session) must come before session.start")
-        self._session = session
+        self._session = self.history.session = session
         self._of_sessions[session] = self
         session.on("speech_created", self._speech_created)
         session.once("close", self._closed)
@@ -58,37 +64,45 @@ class Floor:
         if self._session is not None:
             self._of_sessions.pop(self._session, None)
 
-    def turn(self, speech: SpeechHandle | None) -> Turn:
+    def reply(self, speech: SpeechHandle | None) -> Reply:
         if speech is None:
-            return self.call._turn()
-        if speech not in self._turns:
+            return self.call.begin()
+        if speech not in self._replies:
             held = weakref.ref(speech)
-            self._turns[speech] = self.call._turn(lambda: not getattr(held(), "interrupted", True))
-        return self._turns[speech]
+            self._replies[speech] = self.call.begin(
+                lambda: not getattr(held(), "interrupted", True)
+            )
+        return self._replies[speech]
 
     def running_speech(self) -> SpeechHandle | None:
         """The speech that the running task works for, if any."""
         if self._session is None:
-            self.call._warn(f"a denial cannot interrupt the agent: {NO_GATE}")
+            self.call.warn(f"a denial cannot interrupt the agent: {NO_GATE}")
         speech = _speech.get()
         return (
-            speech if speech is not None and speech in self._turns and not speech.done() else None
+            speech if speech is not None and speech in self._replies and not speech.done() else None
         )
 
     def playing_speech(self) -> SpeechHandle | None:
         return None if self._session is None else self._session.current_speech
 
-    def interrupt(self) -> None:
+    def forget_history(self) -> None:
+        self.history.forget_all()
+
+    def forget_reads(self) -> None:
+        self.history.forget_reads()
+
+    def interrupt(self, outcome: Outcome, reason: str) -> None:
         if self._session is not None:
             with suppress(RuntimeError):  # before the start, or between two agents
                 self._session.interrupt(force=True)
-        for speech in list(self._turns):
+        for speech in list(self._replies):
             speech.interrupt(force=True)
 
-    def refused(self, speech: SpeechHandle | None, turn: Turn, refusal: Refused) -> APIError:
+    def refused(self, speech: SpeechHandle | None, reply: Reply, refusal: Refused) -> APIError:
         """Act on a refusal, and give the error that ends a LiveKit stream for it."""
         if refusal.outcome is not Outcome.OVERLOADED:
-            turn.refused(refusal)
+            reply.refused(refusal)
             if speech is not None:
                 speech.interrupt(force=True)
                 return APIStatusError(str(refusal), status_code=499)  # LiveKit's quiet end
@@ -96,10 +110,9 @@ class Floor:
 
     def _speech_created(self, event: SpeechCreatedEvent) -> None:
         speech = event.speech_handle
-        self.turn(speech)
+        self.reply(speech)
         _speech.set(speech)
-        if event.source == "generate_reply":
-            speech.add_done_callback(self._reply_done)
+        speech.add_done_callback(self._speech_done)
         # Only now is a room's output sure to exist, and the speech has not yet taken hold of it.
         assert self._session is not None
         output = link = self._session.output.audio
@@ -108,19 +121,23 @@ class Floor:
         if output is not None and link is None:
             self._session.output.audio = _GatedOutput(self, output)
 
-    def _reply_done(self, speech: SpeechHandle) -> None:
-        turn = self.turn(speech)
-        if not (speech.interrupted or turn.standalone) and speech.exception() is None:
-            self.call._unreported.reported(turn.writes)
+    def _speech_done(self, speech: SpeechHandle) -> None:
+        self.history.prune()
+        reply, items = self.reply(speech), speech.chat_items
+        said = items[-1] if items and items[-1].type == "message" else None
+        # LiveKit also marks a message as interrupted when its voice has failed.
+        if not (speech.interrupted or speech.exception() or (said and said.interrupted)):
+            reply.uncached_step((said and said.text_content) or "")
+            reply.played()
 
     def _closed(self, event: object) -> None:
-        self.call._close()
+        self._end()
 
 
 class _GatedOutput(io.AudioOutput):
     """Checks before each frame. A room buffers a whole reply, so it also checks during playout."""
 
-    def __init__(self, floor: Floor, output: io.AudioOutput) -> None:
+    def __init__(self, host: SessionHost, output: io.AudioOutput) -> None:
         super().__init__(
             label="voicecache",
             capabilities=io.AudioOutputCapabilities(pause=True),
@@ -128,7 +145,7 @@ class _GatedOutput(io.AudioOutput):
         )
         assert self.next_in_chain is not None
         self._next = self.next_in_chain
-        self._floor = floor
+        self._host = host
         self._watch: tuple[SpeechHandle | None, asyncio.Task[None]] | None = None
         self.on("playback_finished", self._stop_watching)
 
@@ -137,17 +154,17 @@ class _GatedOutput(io.AudioOutput):
         return self._next.sample_rate
 
     async def capture_frame(self, frame: rtc.AudioFrame) -> None:
-        speech = self._floor.playing_speech()
-        turn = self._floor.turn(speech)
+        speech = self._host.playing_speech()
+        reply = self._host.reply(speech)
         opening = self._watch is None or self._watch[0] is not speech
         try:
-            await turn.gate.admit(expires=turn.expires if opening else math.inf)
+            await reply.admit()
         except Refused as refusal:
-            self._floor.refused(speech, turn, refusal)
+            self._host.refused(speech, reply, refusal)
             return
         if opening and speech is not None:
             self._stop_watching()
-            self._watch = speech, asyncio.create_task(self._recheck(speech, turn))
+            self._watch = speech, asyncio.create_task(self._recheck(speech, reply))
         # The base class only counts the segment, so nothing runs between the check and the frame.
         await super().capture_frame(frame)
         await self._next.capture_frame(frame)
@@ -159,13 +176,13 @@ class _GatedOutput(io.AudioOutput):
     def clear_buffer(self) -> None:
         self._next.clear_buffer()
 
-    async def _recheck(self, speech: SpeechHandle, turn: Turn) -> None:
+    async def _recheck(self, speech: SpeechHandle, reply: Reply) -> None:
         try:
             while not speech.done():
-                await turn.gate.admit()
+                await reply.gate.admit()
                 await asyncio.sleep(RECHECK)
         except Refused as refusal:
-            self._floor.refused(speech, turn, refusal)
+            self._host.refused(speech, reply, refusal)
 
     def _stop_watching(self, event: object = None) -> None:
         if self._watch is not None:
