@@ -111,7 +111,7 @@ async def test_warm_reports_what_it_could_not_do(url, tmp_path, monkeypatch):
     (tmp_path / "worse.txt").write_text("".join(f"unsayable {it}\n" for it in range(50)))
     with pytest.raises(ProviderError, match="keeps failing: no such word"):
         await run("warm", "worse.txt", *FAKE)
-    monkeypatch.setenv("VOICECACHE_CACHE__STORE_BYTES", "1000")
+    monkeypatch.setenv("VOICECACHE_CACHE__SPEECH_TTL", "0.000001")
     done = await run("warm", "phrases.txt", *FAKE)
     assert done.exit_code == 1 and "the store does not hold it" in done.stderr
 
@@ -153,7 +153,7 @@ async def test_purge_asks_first_and_stats_shows_the_result(url):
         assert (await run(*purge, input=answer)).exit_code == 1
     assert await entries() == 3
     assert "Deleted 2 entries" in (await run(*purge, input="y\n")).stdout
-    assert "VOICECACHE_SECRET" in (await run(*purge, "--yes")).stdout
+    assert "check the store" in (await run(*purge, "--yes")).stdout
     assert "Deleted 2 entries." in (await run("purge", "--tenant", "acme", "--yes")).stdout
     assert await entries() == 1
     assert (await run("stats")).stdout.splitlines()[-2].split()[:2] == ["total", "2"]
@@ -186,7 +186,7 @@ async def test_a_command_under_another_secret_does_not_pass_for_done(
     ]
     monkeypatch.setenv("VOICECACHE_SECRET", SECRET + "-old")
     for command in commands:
-        with pytest.raises(InputError, match="written under another secret"):
+        with pytest.raises(StoreError, match="in use under another secret"):
             await run(*command)
     monkeypatch.setenv("VOICECACHE_SECRET", SECRET)
     assert [(await run(*command)).exit_code for command in commands] == [0, 0, 0]

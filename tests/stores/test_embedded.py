@@ -104,16 +104,23 @@ async def test_a_place_where_no_file_can_be_is_named(tmp_path, name):
         await real_cache(f"sqlite:///{tmp_path}/{name}").__aenter__()
 
 
+async def limit_pages(cache, pages):
+    """Past the limit, SQLite reports a full disk."""
+    store = cache._open.opened.store
+    await store._run(
+        store._writes, lambda db: db.execute(f"PRAGMA max_page_count = {pages}").close()
+    )
+
+
 async def test_a_full_disk_costs_new_entries_and_nothing_else(url, caplog):
     async with real_cache(url, memory_bytes=0) as cache:
         await source(cache, "Old.")
-        writer = cache._open.opened.store._writer
-        writer.execute("PRAGMA max_page_count = 1")  # SQLite then reports a full disk
+        await limit_pages(cache, 1)
         new = "A new phrase that needs pages of its own."
         assert [await source(cache, new) for _ in range(4)] == ["computed"] * 4
         assert await source(cache, "Old.") == "hit"
         assert caplog.text.count("disk is full") == 1
-        writer.execute("PRAGMA max_page_count = 100000")
+        await limit_pages(cache, 100_000)
         assert [await source(cache, new) for _ in range(2)] == ["computed", "hit"]
 
 

@@ -140,13 +140,6 @@ async def test_the_switch_reaches_another_process(shared_url):
         assert await source(cache, subject="b") == "computed"
 
 
-async def test_a_new_secret_misses_everything_and_the_old_one_can_still_purge(shared_url):
-    async with real_cache(shared_url) as old, real_cache(shared_url, secret="n" * 32) as new:
-        await step(old, "Old.")
-        assert await step(new, "New.") == ("computed", "New.")
-        assert (await old.purge("acme"), (await new.stats())["response"].entries) == (1, 1)
-
-
 async def test_a_purge_refuses_what_it_cannot_mean():
     async with real_cache("memory://") as cache:
         for scope in [

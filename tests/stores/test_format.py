@@ -4,16 +4,25 @@ import gzip
 import json
 from pathlib import Path
 
+import pytest
 import redis
 
+from tests.answers import support as answers
 from tests.docs_examples import blocks, run_block
 from tests.stores.support import read, real_cache, source, step
 from tests.support import SECRET, context, speak
+from voicecache import StoreError
 from voicecache.ports import Audio, Done, Word
 
 FIXED = Path(__file__).parent / "formats"
 WRITTEN = 1_800_000_000.0
 AUDIO = bytes(range(160)) * 2
+STORED = [
+    ("hit", AUDIO, [Word("Café.", 0.0, 0.015625)]),
+    "hit",
+    ("hit", "Naïve reply."),
+    ("hit", {"cents": 5}),
+]
 
 
 class Voice:
@@ -38,33 +47,49 @@ async def exercise(cache, writing=False):
 
 async def check(url):
     async with real_cache(url, clock=lambda: WRITTEN + 60, share_after=2) as cache:
-        assert await exercise(cache) == [
-            ("hit", AUDIO, [Word("Café.", 0.0, 0.015625)]),
-            "hit",
-            ("hit", "Naïve reply."),
-            ("hit", {"cents": 5}),
-        ]
+        assert await exercise(cache) == STORED
         # Neither the words nor the author of such an entry is known, so none can be ruled out.
         assert await cache.purge("acme", text="CAFÉ", dry_run=True) >= 3
         assert await cache.purge("acme", subject="caller-1") == 6
         assert set(await cache.stats()) <= {"epoch"}
 
 
-async def test_a_sqlite_file_of_format_1_is_read(tmp_path):
-    (tmp_path / "old.db").write_bytes(gzip.decompress((FIXED / "1.sqlite.gz").read_bytes()))
-    await check(f"sqlite:///{tmp_path}/old.db")
+@pytest.fixture(params=["sqlite", "redis", "cluster"])
+def restore(request, tmp_path):
+    """Gives the URL of a store that holds the fixed entries of a name."""
 
-
-async def test_redis_entries_of_format_1_are_read(redis_url, cluster_url):
-    fixed = json.loads((FIXED / "1.json").read_text())
-    for name, url, kind in [
-        ("redis", redis_url, redis.Redis),
-        ("cluster", cluster_url, redis.RedisCluster),
-    ]:
+    def restore(name):
+        if request.param == "sqlite":
+            packed = (FIXED / f"{name}.sqlite.gz").read_bytes()
+            (tmp_path / "old.db").write_bytes(gzip.decompress(packed))
+            return f"sqlite:///{tmp_path}/old.db"
+        url = request.getfixturevalue(f"{request.param}_url")
+        kind = redis.Redis if request.param == "redis" else redis.RedisCluster
+        fixed = json.loads((FIXED / f"{name}.json").read_text())[request.param]
         with kind.from_url(url.replace("+cluster", "")) as client:
-            for key, value in fixed[name].items():
-                client.set(key, bytes.fromhex(value))
-        await check(url)
+            client.script_flush()  # as on a server that only an older release has used
+            for key, value in fixed.items():
+                client.set(key, bytes.fromhex(value), ex=3600)
+        return url
+
+    return restore
+
+
+async def test_entries_of_format_1_are_read(restore):
+    await check(restore("1"))
+
+
+async def test_a_switch_and_a_withdrawal_of_format_1_hold(restore):
+    url, clock = restore("1-controls"), lambda: WRITTEN + 60
+    with pytest.raises(StoreError, match="another secret"):
+        await real_cache(url, secret="n" * 32, clock=clock).__aenter__()
+    async with answers.open_answers(url, cache={"clock": clock}) as cache:
+        off = await source(cache, "Welcome.", tts=Voice(), sharing="tenant", subject="other")
+        await cache.set_sharing(True)
+        assert (off, await exercise(cache)) == ("computed", STORED)
+        await answers.ask(cache, "where is the station")
+        assert await answers.source(cache, "hi where is the station") == "similar"
+        assert await answers.source(cache, "um where's the station please") == "computed"
 
 
 async def test_the_example_of_the_manual_erases_a_subject(redis_url, monkeypatch):

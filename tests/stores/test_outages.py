@@ -93,9 +93,10 @@ async def test_a_slot_that_moves_is_followed(tmp_path):
     with RedisCluster(tmp_path) as cluster:
         async with real_cache(cluster.url, memory_bytes=0) as cache:
             await step(cache, "Kept.")
-            [old] = [node for node in cluster.nodes if node.client.dbsize()]
+            [old] = [node for node in cluster.nodes if node.client.keys("*:response:*")]
             new = next(node for node in cluster.nodes if node is not old)
-            names, identity = old.client.keys(), new.cluster_command("MYID")
+            tag = old.client.keys("*:response:*")[0].split(b":")[1]
+            names, identity = old.client.keys(b"*" + tag + b"*"), new.cluster_command("MYID")
             slot = old.cluster_command("KEYSLOT", names[0])
             new.cluster_command("SETSLOT", slot, "IMPORTING", old.cluster_command("MYID"))
             old.cluster_command("SETSLOT", slot, "MIGRATING", identity)
@@ -157,6 +158,7 @@ async def test_a_write_whose_reply_is_lost_is_not_sent_again(redis_server):
             host="127.0.0.1", port=port, protocol=2, retry=Retry(NoBackoff(), 5)
         )
         async with bare_store(client) as store:
+            redis_server.client.config_resetstat()
             with pytest.raises(StoreError):
                 await store.put(key(1), b"the token", ttl=600, fence=None)
         await client.aclose()

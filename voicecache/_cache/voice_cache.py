@@ -16,7 +16,7 @@ from voicecache._responses.cache import ResponseCache
 from voicecache._responses.semantic.options import Answers
 from voicecache._responses.semantic.tier import open_tier
 from voicecache._speech.cache import SpeechCache
-from voicecache._storage import Opened, open_store, switch
+from voicecache._storage import Opened, kept, open_store
 from voicecache._tools.cache import ToolCache
 from voicecache.ports import Authority, Store, Usage
 
@@ -70,6 +70,7 @@ class VoiceCache:
         opened = await open_store(self._store, self._secret, self.settings, self._clock)
         core = Core(opened, self.settings, self._clock, self._events)
         try:
+            await core.vault.journal.open()
             tier = None if self._answers is None else await open_tier(self._answers, core)
         except BaseException:
             await _close(opened, core)
@@ -142,7 +143,7 @@ class VoiceCache:
     async def stats(self) -> Mapping[str, Usage]:
         """The entries and bytes in the store, by kind."""
         usage = await self._open.opened.store.usage()
-        return {kind: usage[kind] for kind in sorted(usage) if kind != switch.KIND}
+        return {kind: usage[kind] for kind in sorted(usage) if kind != kept.SWITCH}
 
     @property
     def _core(self) -> Core:
@@ -158,6 +159,7 @@ class VoiceCache:
 async def _close(opened: Opened, core: Core) -> None:
     try:
         core.fills.abort()
+        core.vault.journal.hand_over()
         await core.background.aclose(CLOSE_GRACE)
     finally:
         core.vault.store.close()

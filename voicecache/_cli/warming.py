@@ -54,6 +54,7 @@ class Warming:
         async with (
             _synthesizer(config, factory) as synthesizer,
             administered(config, create=True, on_event=self._watch) as cache,
+            cache._core.vault.pinning(),
         ):
             if not (config.cache.sharing and await sharing_is_on(cache)):
                 raise InputError("sharing is switched off, so no caller could use warmed speech")

@@ -37,7 +37,7 @@ class Core:
         self.keys = Keys(opened.secret)
         self.background = Background()
         self.vault = Vault(opened, settings, clock, events, self.background)
-        self.switch = SharingSwitch(self.vault, self.keys, self.background)
+        self.switch = SharingSwitch(self.vault)
         self.fills = Fills(settings, events, self.background)
         self._monotonic = asyncio.get_running_loop().time
 

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-import anyio.to_thread
-
 from voicecache._model.errors import InputError
 from voicecache._model.settings import Settings
 from voicecache._storage.memory import MemoryStore
-from voicecache._storage.sqlite import SqliteStore, secret_beside
+from voicecache._storage.sqlite import SqliteStore
 from voicecache.ports import Key, Store
 
 if TYPE_CHECKING:
@@ -36,6 +34,8 @@ class Opened:
     exclusive: bool = False
     #: It was opened here, so it is closed here.
     owned: bool = True
+    #: False if it did not answer while it was opened.
+    reachable: bool = True
     #: Names the part of the store that holds a key, where parts fail on their own.
     node: Callable[[Key], str] = lambda key: ""
     #: Gives up to so many of the keys in the store, whoever wrote them.
@@ -73,7 +73,7 @@ async def open_store(
     path = Path(store.removeprefix(SQLITE))
     sqlite = await SqliteStore.open(path, settings.store_bytes, clock)
     try:
-        made = given or await anyio.to_thread.run_sync(secret_beside, path)
+        made = given or await sqlite.secret()
     except BaseException:
         await sqlite.aclose()
         raise
@@ -93,7 +93,7 @@ async def _open_redis(store: object, secret: bytes | None) -> Opened:
     redis = RedisStore(servers)
     try:
         secret = _required(secret)
-        await redis.connect()
+        reachable = await redis.connect()
     except BaseException:
         await redis.aclose()
         raise
@@ -101,6 +101,7 @@ async def _open_redis(store: object, secret: bytes | None) -> Opened:
         store=redis,
         secret=secret,
         lookup_timeout=REMOTE_TIMEOUT,
+        reachable=reachable,
         node=redis.node,
         sample=redis.sample,
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -21,6 +22,8 @@ LINGER = 2.0
 class Progress:
     """A node's latest answer: when it came, and the number of the read that it answered."""
 
+    #: Where the times of reads that had no queue before them are added.
+    round_trips: deque[float]
     sent: int = 0
     answered: float = math.inf
     at: float = -math.inf
@@ -47,6 +50,7 @@ class Flight(Generic[T]):
         progress.sent += 1
         self._number = progress.sent
         self._progress = progress
+        self._queued = progress.answered < self._number - 1
         self._timeout = timeout
         self._ended = ended
         self._waiters: list[asyncio.Future[T | None]] = []
@@ -72,6 +76,8 @@ class Flight(Generic[T]):
                 raise
         else:
             self._progress.answered, self._progress.at = self._number, self._loop.time()
+            if not self._queued:
+                self._progress.round_trips.append(self._progress.at - self.started)
             self._end(result, None)
         finally:
             self._timer.cancel()

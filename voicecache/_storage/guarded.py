@@ -3,13 +3,16 @@
 A caller waits for a read until its deadline, but the read itself goes on: a connection that takes
 longer than one deadline to open would otherwise never open. The first missed deadline opens the
 breaker, so a turn with many lookups waits once. Only a probe in the background closes it again,
-and no caller is ever the probe.
+and no caller is ever the probe. Unless the deadline was set by hand, it allows for the distance to
+the store, which every answer measures, however late.
 """
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from voicecache._model.errors import StoreError
@@ -29,6 +32,8 @@ MAX_PAUSE = 0.5
 #: A breaker that opens again sooner than this after closing goes on with its longer pauses.
 STEADY_SECONDS = 5.0
 LOG_SECONDS = 30.0
+#: Past this round trip, waiting for lookups costs about what a hit saves, so it is an outage.
+MAX_DISTANCE = 0.1
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -49,12 +54,14 @@ class GuardedStore:
     def __init__(
         self,
         opened: Opened,
-        lookup_timeout: float,
+        lookup_timeout: float | None,
         join_within: float,
         events: Events,
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
     ) -> None:
-        self.lookup_timeout = lookup_timeout
+        self._fixed_timeout = lookup_timeout
+        self._base_timeout = opened.lookup_timeout
+        self.round_trips: deque[float] = deque(maxlen=5)
         self._store = opened.store
         self._node = opened.node
         self._join_within = join_within
@@ -66,6 +73,13 @@ class GuardedStore:
         self._pending_bytes = self._pending_writes = 0
         self._logged: dict[str, float] = {}
         self._closed = False
+
+    @property
+    def lookup_timeout(self) -> float:
+        """The deadline of a read. The first one for a tenant takes two round trips."""
+        distance = sorted(trips)[len(trips) // 2] if (trips := self.round_trips) else 0.0
+        allowance = 2 * distance if distance <= MAX_DISTANCE else 0.0
+        return self._fixed_timeout or self._base_timeout + allowance
 
     def send(
         self, key: Key, read: Callable[[], Awaitable[T]], identity: Hashable | None = None
@@ -103,6 +117,8 @@ class GuardedStore:
 
     async def put(self, key: Key, value: bytes, ttl: float, fence: bytes | None) -> bool | None:
         # A marker is always tried: other processes may be reaching the store, and rely on it.
+        if self._closed:
+            return None
         if fence is not None and (
             self.is_open(key)
             or self._pending_writes >= MAX_PENDING_WRITES
@@ -134,7 +150,7 @@ class GuardedStore:
         breaker = self._breakers.get(node)
         if breaker is None:
             suspect = any(other.open for other in self._breakers.values())
-            breaker = self._breakers[node] = _Breaker(key, Progress())
+            breaker = self._breakers[node] = _Breaker(key, Progress(self.round_trips))
             if suspect:
                 self._open(breaker, "suspect")
         breaker.key = key
@@ -148,7 +164,7 @@ class GuardedStore:
         elif breaker.open or self._closed or flight.started < breaker.closed_at:
             return
         elif flight.late:
-            late = f"no answer within lookup_timeout ({self.lookup_timeout} s)"
+            late = f"no answer within lookup_timeout ({self.lookup_timeout:.3f} s)"
             self._log("calls go on without the store: %s", late)
             self._open(breaker, "timeout")
             # The other nodes may be as silent, and a turn must not wait for each in turn.
@@ -173,9 +189,8 @@ class GuardedStore:
         while answer is None:
             await asyncio.sleep(breaker.pause)
             breaker.pause = min(max(2 * breaker.pause, FIRST_PAUSE), MAX_PAUSE)
-            answer = await Flight(
-                lambda: self._store.get([breaker.key]), self.lookup_timeout, Progress(), self._spawn
-            ).wait()
+            probe, alone = partial(self._store.get, [breaker.key]), Progress(self.round_trips)
+            answer = await Flight(probe, self.lookup_timeout, alone, self._spawn).wait()
         breaker.open, breaker.errors, breaker.closed_at = False, 0, self._loop.time()
         self._events.emit("breaker", outcome="closed")
         logger.info("the store answers again")

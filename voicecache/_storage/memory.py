@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
+from voicecache._storage import kept
 from voicecache._storage.lru import SegmentedLru
 from voicecache._storage.selection import Selection
 from voicecache.ports import Key, Selector, Usage
@@ -15,6 +16,7 @@ SCAN_BATCH = 64
 class MemoryStore:
     def __init__(self, max_bytes: int = 512 * 2**20, clock: Callable[[], float] = time.time):
         self._entries: SegmentedLru[Key, tuple[bytes, float]] = SegmentedLru(max_bytes)
+        self._kept: dict[Key, tuple[bytes, float]] = {}
         self._clock = clock
         self._first_fence = secrets.token_bytes(16)
         self._fences: dict[str, bytes] = {}
@@ -22,7 +24,7 @@ class MemoryStore:
 
     async def get(self, keys: Sequence[Key]) -> tuple[Sequence[bytes | None], bytes]:
         now = self._clock()
-        held = (self._entries.get(key) for key in keys)
+        held = (self._entries.get(key) or self._kept.get(key) for key in keys)
         return [it[0] if it and it[1] > now else None for it in held], self._fence(keys[0])
 
     async def touch(self, key: Key) -> bytes:
@@ -35,32 +37,45 @@ class MemoryStore:
         now = self._clock()
         if now - self._swept > SWEEP_SECONDS:
             self._sweep()
+        if key.kind in kept.KINDS:
+            self._kept[key] = value, now + ttl
+            return True
+        self._kept.pop(key, None)
         return self._entries.put(key, (value, now + ttl), len(value))
 
     async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
         self._sweep()
         selection = Selection(selectors)
-        doomed = [key for key, _ in self._entries.items() if key in selection]
+        doomed = [key for key, _ in self._items() if key in selection]
         if not dry_run:
             self._fences[selection.tenant] = secrets.token_bytes(16)
             for key in doomed:
-                self._entries.discard(key)
+                self._discard(key)
         return len(doomed)
 
     async def scan(self, selector: Selector) -> AsyncIterator[Sequence[tuple[Key, bytes]]]:
         self._sweep()
-        found = [(key, held[0]) for key, held in self._entries.items() if selector.matches(key)]
+        found = [(key, held[0]) for key, held in self._items() if selector.matches(key)]
         for at in range(0, len(found), SCAN_BATCH):
             yield found[at : at + SCAN_BATCH]
 
     async def delete(self, keys: Sequence[Key]) -> None:
         for key in keys:
-            self._entries.discard(key)
+            self._discard(key)
+
+    async def pin(self, keys: Sequence[Key]) -> None:
+        for key in keys:
+            if held := self._entries.get(key):
+                self._discard(key)
+                self._kept[key] = held
+
+    async def pinned(self, tenant: str) -> Sequence[Key]:
+        return [key for key in self._kept if key.tenant == tenant]
 
     async def usage(self) -> Mapping[str, Usage]:
         self._sweep()
         usage: dict[str, Usage] = {}
-        for key, (value, _) in self._entries.items():
+        for key, (value, _) in self._items():
             entries, size = usage.get(key.kind, (0, 0))
             usage[key.kind] = Usage(entries + 1, size + len(value))
         return usage
@@ -68,11 +83,18 @@ class MemoryStore:
     async def aclose(self) -> None:
         """There is nothing to release."""
 
+    def _items(self) -> list[tuple[Key, tuple[bytes, float]]]:
+        return [*self._entries.items(), *self._kept.items()]
+
+    def _discard(self, key: Key) -> None:
+        self._entries.discard(key)
+        self._kept.pop(key, None)
+
     def _fence(self, key: Key) -> bytes:
         return self._fences.get(key.tenant, self._first_fence)
 
     def _sweep(self) -> None:
         self._swept = self._clock()
-        for key, (_, expires) in self._entries.items():
+        for key, (_, expires) in self._items():
             if expires <= self._swept:
-                self._entries.discard(key)
+                self._discard(key)

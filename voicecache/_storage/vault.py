@@ -6,6 +6,7 @@ whether or not the store can be reached.
 """
 
 import asyncio
+import contextlib
 import math
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -21,6 +22,8 @@ from voicecache._model.settings import Settings
 from voicecache._storage import Opened
 from voicecache._storage.envelope import Envelope
 from voicecache._storage.guarded import GuardedStore
+from voicecache._storage.journal import Journal
+from voicecache._storage.kept import Pinnable
 from voicecache._storage.lru import SegmentedLru
 from voicecache.ports import Key, Scannable, Selector
 
@@ -114,12 +117,14 @@ class Vault:
         self.clock = clock
         self.store = GuardedStore(
             opened,
-            settings.lookup_timeout or opened.lookup_timeout,
+            settings.lookup_timeout,
             self.bound / 2,
             events,
             partial(background.start, daemon=True),
         )
+        self.journal = Journal(opened, self.store, self.bound, clock, background, self._purge)
         self._unguarded = opened.store
+        self._to_pin: set[Key] | None = None
         self._envelope = Envelope(opened.secret)
         self._monotonic = asyncio.get_running_loop().time
         self._events = events
@@ -211,6 +216,24 @@ class Vault:
         if dry_run:
             return await self._unguarded.purge(*selectors, dry_run=True)
         self._forget(selectors[0].tenant)
+        await self.journal.verify()  # under another secret it would find nothing, and succeed
+        await self.journal.before_erasing(selectors)
+        return await self._purge(selectors)
+
+    @contextlib.asynccontextmanager
+    async def pinning(self) -> AsyncIterator[None]:
+        """Pin each entry that is read from the store meanwhile, if the store can."""
+        keys: set[Key] = set()
+        self._to_pin = keys
+        try:
+            yield
+        finally:
+            self._to_pin = None
+        if isinstance(self._unguarded, Pinnable):
+            await self._unguarded.pin(list(keys))
+
+    async def _purge(self, selectors: Sequence[Selector]) -> int:
+        self._forget(selectors[0].tenant)
         try:
             return await self._unguarded.purge(*selectors)
         finally:
@@ -230,6 +253,8 @@ class Vault:
 
     async def delete(self, keys: Sequence[Key]) -> None:
         """A `purge` must follow: until then, copies in memory are still served."""
+        if keys:
+            await self.journal.before_erasing([Selector(*key[:4]) for key in keys])
         await cast(Scannable, self._unguarded).delete(keys)
 
     async def unpurged(self, key: Key, fence: Fence) -> bool:
@@ -267,6 +292,7 @@ class Vault:
         self, keys: Sequence[Key], codecs: Sequence[Codec[Any]], purges: int | None
     ) -> list[Found[Any]]:
         sent = self._monotonic()
+        self.journal.attend()
         values, token = await self._unguarded.get(keys)
         if purges != self._purges.get(keys[0].tenant):
             return [UNAVAILABLE] * len(keys)
@@ -275,6 +301,7 @@ class Vault:
 
     async def _confirm(self, key: Key, fence: Fence) -> bool:
         sent = self._monotonic()
+        self.journal.attend()
         if await self._unguarded.touch(key) == fence.token:
             fence.confirmed = max(fence.confirmed, sent)
         else:
@@ -304,6 +331,8 @@ class Vault:
             return Found(Lookup.EXPIRED, None, fence)
         found = Found(Lookup.HIT, entry, fence)
         if codec.keep:
+            if self._to_pin is not None:
+                self._to_pin.add(key)
             self._ready.put(key, _Copy(found, fence, until, fence.confirmed), len(body))
         return found
 
@@ -320,6 +349,7 @@ class Vault:
             return False
         note = None if origin is None else origin.to_bytes()
         sealed = self._envelope.seal(key, body, entry.created, entry.expires, note)
+        self.journal.attend(len(sealed))
         stored = await self.store.put(key, sealed, ttl, token)
         outcome = "unavailable" if stored is None else "stored" if stored else "refused"
         self._events.emit(

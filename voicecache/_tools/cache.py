@@ -61,6 +61,9 @@ class WriteResult:
     value: Any = field(default=None, repr=False)
     #: What the tool raised, or the `Refused` that kept it from starting.
     error: BaseException | None = field(default=None, repr=False)
+    #: False if the store has not yet taken the invalidation, so that other processes may still
+    #: use older results. It is retried for as long as the cache is open.
+    invalidated: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,11 +241,15 @@ class ToolCache:
         except (Exception, asyncio.CancelledError) as error:
             # Cancelled too: the caller is owed an outcome, and the reads their invalidation.
             problem = error
-        if held:
-            await self._epochs.replace(epochs)
+        invalidated = not held or await self._epochs.replace(epochs)
         self._core.events.emit("write", kind="tool", outcome=outcome, seconds=loop.time() - started)
         return WriteResult(
-            name=name, outcome=outcome, idempotency_key=key, value=value, error=problem
+            name=name,
+            outcome=outcome,
+            idempotency_key=key,
+            value=value,
+            error=problem,
+            invalidated=invalidated,
         )
 
     def _result(

@@ -59,9 +59,12 @@ class Epochs:
         entry = self._entry(WRITING, seconds)
         await self._briefly(keys, [self._overwrite(key, entry) for key in keys])
 
-    async def replace(self, keys: Sequence[Key]) -> None:
-        """End a `hold` with new tokens. Where the store is down, go on trying."""
-        await self._briefly(keys, self._start_settling(keys))
+    async def replace(self, keys: Sequence[Key]) -> bool:
+        """End a `hold` with new tokens, and say whether the store has taken them all by now.
+
+        Where it has not, go on trying.
+        """
+        return await self._briefly(keys, self._start_settling(keys))
 
     async def replace_surely(self, keys: Sequence[Key]) -> bool:
         """Like `replace`, but wait for the store, and say whether it took every token."""
@@ -97,17 +100,17 @@ class Epochs:
                 entry = self._entry(secrets.token_hex(16), EPOCH_TTL)
                 puts.append(self._core.background.start(vault.put(key, TOKEN, entry, found.fence)))
             tokens.append(entry.value)
-        await self._briefly(keys, puts)
-        landed = all(put.done() and not put.cancelled() and put.result() for put in puts)
+        landed = await self._briefly(keys, puts)
         return ":".join(tokens) if landed and WRITING not in tokens else None
 
     def _overwrite(self, key: Key, entry: Entry[str]) -> asyncio.Task[bool]:
         return self._core.background.start(self._core.vault.overwrite(key, TOKEN, entry))
 
-    async def _briefly(self, keys: Sequence[Key], tasks: Sequence[asyncio.Task[object]]) -> None:
-        """Wait no longer than for a lookup. The tasks go on regardless."""
-        if tasks:
-            await self._core.vault.store.briefly(keys[0], tasks)
+    async def _briefly(self, keys: Sequence[Key], puts: Sequence[asyncio.Task[bool]]) -> bool:
+        """Whether all the puts land within a lookup's deadline. They go on regardless."""
+        if puts:
+            await self._core.vault.store.briefly(keys[0], puts)
+        return all(put.done() and not put.cancelled() and put.result() for put in puts)
 
     def _entry(self, token: str, ttl: float) -> Entry[str]:
         now = self._core.clock()

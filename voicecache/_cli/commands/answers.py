@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from voicecache._cli.administration import administered, check_secret
+from voicecache._cli.administration import administered
 from voicecache._config import ConfigOption, load
 from voicecache._responses.semantic.options import ERROR_BUDGET, SIMILARITY, Answers, Approved
 
@@ -67,13 +67,9 @@ def withdraw(
 
     async def run() -> int:
         async with administered(load(config)) as cache:
-            count = await cache.responses.withdraw(tenant, question)
-            if not count:
-                await check_secret(cache)
-            return count
+            return await cache.responses.withdraw(tenant, question)
 
     print(f"Withdrawn. Aliases deleted: {asyncio.run(run()):,}")
-    print("A full store can evict this. To be sure, approve the question with an empty answer.")
 
 
 def _described(report: dict[str, Any]) -> str:

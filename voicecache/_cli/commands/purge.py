@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from voicecache._cache.erasure import Erased
-from voicecache._cli.administration import administered, check_secret, entries
+from voicecache._cli.administration import administered, entries
 from voicecache._config import ConfigOption, load
 
 _KINDS = {
@@ -16,10 +16,7 @@ _KINDS = {
     "tool": "tool results",
     "audience": "counts toward sharing",
 }
-_NOTHING = (
-    "If you expected some, check the store, the spelling and VOICECACHE_SECRET: "
-    "under another secret, no entry can be found."
-)
+_NOTHING = "If you expected some, check the store and the spelling."
 
 
 def purge(
@@ -41,10 +38,7 @@ def purge(
 
     async def run(dry_run: bool) -> Erased:
         async with administered(loaded) as cache:
-            erased = await cache._erase(tenant, subject, tool, text, dry_run)
-            if not erased.total:
-                await check_secret(cache)
-            return erased
+            return await cache._erase(tenant, subject, tool, text, dry_run)
 
     if dry_run or not yes:
         erased = asyncio.run(run(dry_run=True))

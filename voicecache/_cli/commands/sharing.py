@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from voicecache._cli.administration import administered, check_secret
+from voicecache._cli.administration import administered
 from voicecache._config import Config, ConfigOption, load
 
 
@@ -22,10 +22,7 @@ def sharing(
     """Stop or resume all sharing between subjects, in every running process."""
     loaded = load(config)
     asyncio.run(_set(loaded, position is Position.ON))
-    print(
-        f"Sharing is {position} within {loaded.cache.purge_bound:g} s, in every process that has "
-        "this store and this secret. One with another VOICECACHE_SECRET goes on as before."
-    )
+    print(f"Sharing is {position} within {loaded.cache.purge_bound:g} s, in every process.")
     if position is Position.ON and not loaded.cache.sharing:
         print("It stays off wherever the setting cache.sharing is false, as it is here.")
 
@@ -33,7 +30,6 @@ def sharing(
 async def _set(config: Config, on: bool) -> None:
     async with administered(config) as cache:
         await cache.set_sharing(on)
-        await check_secret(cache)
 
 
 def register(app: typer.Typer) -> None:

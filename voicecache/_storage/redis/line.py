@@ -7,11 +7,14 @@ at most once, and those that find every lane busy go out together.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ConnectionError, ReadOnlyError, ResponseError
+
+from voicecache._storage.redis.restarts import Restarts
 
 #: Its words, or what `packed_words` made of them.
 Command = tuple[str | bytes | int, ...] | bytes
@@ -33,7 +36,9 @@ class Line:
         self,
         acquire: Callable[[], Awaitable[AbstractConnection]],
         release: Callable[[Any], Awaitable[None]],
+        restarts: Restarts,
     ) -> None:
+        self._restarts = restarts
         self._acquire = acquire
         self._release = release
         self._busy = 0
@@ -95,12 +100,15 @@ class Line:
                 stale = True
             if stale:
                 await connection.disconnect(nowait=True)
+            if not self._restarts.is_checked(connection):
+                await self._restarts.check(connection, self._borrowed)
             chunks: list[bytes] = []
             for command, _ in calls:
                 chunks += (
                     [command] if isinstance(command, bytes) else connection.pack_command(*command)
                 )
-            await connection.send_packed_command(chunks)
+            # A health check could reconnect, to a server that has not been checked.
+            await connection.send_packed_command(chunks, check_health=False)
             for _, reply in calls:
                 try:
                     result = await connection.read_response(disable_decoding=True)
@@ -110,13 +118,27 @@ class Line:
                     result = error
                 if not reply.done():
                     reply.set_result(result)
+            if demoted:
+                self._restarts.doubt_all()
             reusable = not demoted
         finally:
-            try:
-                if not reusable:
-                    await connection.disconnect(nowait=True)
-            finally:
-                await self._release(connection)
+            await self._give_back(connection, reusable)
+
+    @contextlib.asynccontextmanager
+    async def _borrowed(self) -> AsyncIterator[AbstractConnection]:
+        connection = await self._acquire()
+        try:
+            await connection.disconnect(nowait=True)  # it may lead to the server's previous run
+            yield connection
+        finally:
+            await self._give_back(connection, False)
+
+    async def _give_back(self, connection: AbstractConnection, reusable: bool) -> None:
+        try:
+            if not reusable:
+                await connection.disconnect(nowait=True)
+        finally:
+            await self._release(connection)
 
 
 def _fail(calls: Sequence[_Call], error: BaseException) -> None:

@@ -7,10 +7,10 @@ Scripts are sent whole, which costs a few hundred bytes and works on a server th
 `allow-oom` lets a full server still be read and purged.
 """
 
-#: ARGV: a fresh token, the fence's life in ms, and whether to read the other keys or only use them.
+#: ARGV: whether to read the other keys or only use them, a fresh token, and the fence's expiry.
 READ = """#!lua flags=allow-oom
-redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2])
-if ARGV[3] == 'read' then return redis.call('MGET', unpack(KEYS)) end
+redis.call('SET', KEYS[1], ARGV[2], 'NX', unpack(ARGV, 3))
+if ARGV[1] == 'read' then return redis.call('MGET', unpack(KEYS)) end
 redis.call('TOUCH', KEYS[2])
 return redis.call('MGET', KEYS[1])"""
 
@@ -21,9 +21,27 @@ redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
 return 1"""
 
 #: A marker is tiny, and a full server that refused it would go on serving what it withdraws.
-#: KEYS[1] is its own key. ARGV: the value, its life in ms.
+#: KEYS[1] is its own key. ARGV: the value, and "PX" with its life in ms unless it is kept.
 MARK = """#!lua flags=allow-oom
-return redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])"""
+return redis.call('SET', KEYS[1], unpack(ARGV))"""
+
+#: Fails on a replica, and before Redis 7.
+WRITABLE = """#!lua flags=allow-oom
+return 1"""
+
+#: A pinned entry has no expiry in Redis, so `volatile` policies do not evict it. KEYS[1] holds the
+#: shard's pinned entries, scored by when they end, and KEYS[2] is the entry to add.
+PIN = """#!lua flags=allow-oom
+local now = redis.call('TIME')[1] * 1000
+for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)) do
+  if redis.call('PTTL', name) == -1 then redis.call('UNLINK', name) end
+  redis.call('ZREM', KEYS[1], name)
+end
+local life = redis.call('PTTL', KEYS[2])
+if life > 0 then
+  redis.call('ZADD', KEYS[1], now + life, KEYS[2])
+  redis.call('PERSIST', KEYS[2])
+end"""
 
 #: KEYS[2] holds the running purges, each scored by the end of its lease.
 #: ARGV: "begin", "renew" or "end"; the purge's line; a fresh token; the lease in ms.

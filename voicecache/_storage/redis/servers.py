@@ -23,7 +23,10 @@ from redis.exceptions import (
 from redis.maint_notifications import MaintNotificationsConfig
 
 from voicecache._model.errors import InputError
+from voicecache._storage import kept
 from voicecache._storage.redis.line import Command, Line
+from voicecache._storage.redis.names import name_of, tag_of
+from voicecache._storage.redis.restarts import Restarts
 
 CONNECT_TIMEOUT = 2.0
 REFRESH_SECONDS = 0.25
@@ -37,15 +40,15 @@ class Server:
     def __init__(self, client: Redis, owned: bool) -> None:
         self._client = client
         self._owned = owned
+        self.restarts = _restarts(client, self.shards)
         pool = client.connection_pool
         self._borrow: Callable[[], Awaitable[AbstractConnection]] = pool.get_connection
         # Borrowing from the pool takes a tenth of a hit, so our own reads keep their connections.
         # A user's pool may renew credentials or follow a Sentinel as it lends.
         self._idle: list[AbstractConnection] = []
-        self._lines = [
-            Line(self._take, self._keep) if owned else Line(pool.get_connection, pool.release),
-            Line(pool.get_connection, pool.release),
-        ]
+        writes = Line(pool.get_connection, pool.release, self.restarts)
+        take, keep = (self._take, self._keep) if owned else (pool.get_connection, pool.release)
+        self._lines = [Line(take, keep, self.restarts), writes]
 
     def node(self, tag: str) -> str:
         return ""
@@ -59,6 +62,7 @@ class Server:
     async def aclose(self) -> None:
         for line in self._lines:
             await line.aclose()
+        await self.restarts.aclose()
         if self._owned:
             await self._client.aclose()
 
@@ -78,6 +82,7 @@ class Cluster:
     def __init__(self, client: RedisCluster, owned: bool) -> None:
         self._client = client
         self._owned = owned
+        self.restarts = _restarts(client, self.shards)
         self._lines: dict[tuple[str, bool], Line] = {}
         self._refreshing: asyncio.Task[None] | None = None
 
@@ -110,6 +115,7 @@ class Cluster:
     async def aclose(self) -> None:
         for line in self._lines.values():
             await line.aclose()
+        await self.restarts.aclose()
         if self._refreshing is not None:
             self._refreshing.cancel()
             await asyncio.wait([self._refreshing])
@@ -138,7 +144,7 @@ class Cluster:
             finally:
                 node.release(connection)
 
-        return Line(acquire, release)
+        return Line(acquire, release, self.restarts)
 
     def _refresh_soon(self) -> None:
         if self._refreshing is None or self._refreshing.done():
@@ -148,6 +154,10 @@ class Cluster:
         with contextlib.suppress(RedisError, RedisClusterException, OSError):
             await self._client.nodes_manager.initialize()
         await asyncio.sleep(REFRESH_SECONDS)
+
+
+def _restarts(client: Redis | RedisCluster, shards: int) -> Restarts:
+    return Restarts(lambda: client.exists(name_of(tag_of(kept.JOURNAL, shards), kept.JOURNAL)))
 
 
 @lru_cache(maxsize=16384)

@@ -1,4 +1,4 @@
-"""Entries in Redis, as `vc1:{TENANT.SHARD}:KIND:OWNER:TOPIC:DIGEST`, beside their shard's fence.
+"""Entries in Redis, each beside its shard's fence.
 
 A purge cannot be atomic here, as it has to scan. Replacing the fence only before the scan would
 let another process read a doomed entry under the new fence, and then keep it in memory or copy it
@@ -11,13 +11,14 @@ import asyncio
 import contextlib
 import math
 import secrets
-import zlib
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from typing import Any
 
 from redis.exceptions import (
     AuthenticationError,
+    MovedError,
     NoPermissionError,
+    ReadOnlyError,
     RedisClusterException,
     RedisError,
     ResponseError,
@@ -25,24 +26,25 @@ from redis.exceptions import (
 
 from voicecache._model.errors import StoreError
 from voicecache._model.events import logger
+from voicecache._storage import kept
 from voicecache._storage.redis import scripts
 from voicecache._storage.redis.line import LANES, Command, Line, packed_words
+from voicecache._storage.redis.names import PREFIX, key_of, name_of, shard_name, tag_of
+from voicecache._storage.redis.restarts import SCAN_COUNT, STEP_TIMEOUT
 from voicecache._storage.redis.servers import Cluster, Server
 from voicecache._storage.selection import Selection
 from voicecache.ports import Key, Selector, Usage
 
-PREFIX = "vc1"
 #: Losing a fence only costs the fills in flight, so an idle tenant's may expire.
 FENCE_SECONDS = 30 * 86400
 PURGE_LEASE = 15.0
 PURGE_ATTEMPTS = 3
-#: The longest wait for any one step of opening, purging or counting.
-STEP_TIMEOUT = 5.0
-SCAN_COUNT = 1000
 SCAN_BATCH = 64
 #: A scan that the server filters costs about a tenth of one whose keys all come here.
 MAX_SCANS = 8
 _PURGING = b"!"
+_ACL = f"~{PREFIX}:* +@all -@dangerous"
+_IS_CLUSTER = "this Redis is a cluster: use a redis+cluster:// URL"
 _FAILURES = (RedisError, RedisClusterException, OSError)
 
 
@@ -50,24 +52,22 @@ class RedisStore:
     def __init__(self, servers: Server | Cluster) -> None:
         self._servers = servers
 
-    async def connect(self) -> None:
-        """Open connections ahead of the first call. A mistake raises; an outage does not."""
-        probe = Key("-", "probe", "-", "-", "-")
+    async def connect(self) -> bool:
+        """Open connections ahead of the first call. A mistake raises; an outage gives False."""
         try:
             async with asyncio.timeout(STEP_TIMEOUT):
-                await self._check_kind(await self._servers.primaries())
-                tags = {self._servers.node(tag): tag for tag in self._tags(probe.tenant)}
+                await _all([self._check_server(line) for line in await self._servers.primaries()])
+                self._servers.restarts.marked = True
+                await self._touch(kept.JOURNAL)  # a write, which an ACL may bar
+                tags = {self._servers.node(tag): tag for tag in self._tags(kept.JOURNAL.tenant)}
                 reads = [(tag, ("EXISTS", _fence_name(tag))) for tag in [*tags.values()] * LANES]
                 await _all([self._servers.call(*read) for read in reads])
         except _FAILURES as error:
-            cause = error.__cause__ if isinstance(error, RedisClusterException) else error
-            if isinstance(cause, AuthenticationError):
-                raise StoreError("Redis refused the user name or the password") from None
-            if "Cluster mode is not enabled" in str(error):
-                raise StoreError("this Redis is not a cluster: use a redis:// URL") from None
-            if isinstance(error, ResponseError) and "DB index" in str(error):
-                raise StoreError("Redis has no database of the number in the URL") from None
+            if mistake := _mistake(error):
+                raise StoreError(mistake) from None
             logger.warning("starting without the store: %s", _problem(error))
+            return False
+        return True
 
     def node(self, key: Key) -> str:
         """Names the server that holds a key, because the nodes of a cluster fail one by one."""
@@ -75,11 +75,11 @@ class RedisStore:
 
     async def get(self, keys: Sequence[Key]) -> tuple[Sequence[bytes | None], bytes]:
         tag = self._tag(keys[0])
-        names = [_fence_name(tag), *[_name(tag, key) for key in keys]]
+        names = [_fence_name(tag), *[name_of(tag, key) for key in keys]]
         try:
             fence, *values = await self._servers.call(tag, packed_words(["MGET", *names]))
             if fence is None:
-                fence, *values = await self._servers.call(tag, _read(names, "read"))
+                fence, *values = await self._servers.call(tag, _read(keys[0], names, "read"))
         except _FAILURES as error:
             raise StoreError(_problem(error)) from None
         if fence.startswith(_PURGING):
@@ -88,31 +88,20 @@ class RedisStore:
         return values, fence
 
     async def touch(self, key: Key) -> bytes:
-        tag = self._tag(key)
         with _store_errors():
-            [fence] = await self._servers.call(
-                tag, _read([_fence_name(tag), _name(tag, key)], "use")
-            )
-        return bytes(fence)
+            return await self._touch(key)
 
     async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
         tag, life = self._tag(key), max(1, math.ceil(ttl * 1000))
         command: Command
         if fence is None:
-            command = ("EVAL", scripts.MARK, 1, _name(tag, key), value, life)
+            expiry = () if key.kind in kept.KINDS else ("PX", life)
+            command = ("EVAL", scripts.MARK, 1, name_of(tag, key), value, *expiry)
         elif fence.startswith(_PURGING):
             return False
         else:
-            command = (
-                "EVAL",
-                scripts.PUT,
-                2,
-                _fence_name(tag),
-                _name(tag, key),
-                fence,
-                value,
-                life,
-            )
+            names = _fence_name(tag), name_of(tag, key)
+            command = ("EVAL", scripts.PUT, 2, *names, fence, value, life)
         with _store_errors():
             return bool(await self._servers.call(tag, command, write=True))
 
@@ -141,6 +130,21 @@ class RedisStore:
         with _store_errors():
             await self._for_each("UNLINK", keys)
 
+    async def pin(self, keys: Sequence[Key]) -> None:
+        def call(tag: str, key: Key) -> Awaitable[Any]:
+            command = "EVAL", scripts.PIN, 2, shard_name(tag, "pins"), name_of(tag, key)
+            return self._servers.call(tag, command, write=True)
+
+        with _store_errors():
+            for at in range(0, len(keys), SCAN_COUNT):
+                await _all([call(self._tag(key), key) for key in keys[at : at + SCAN_COUNT]])
+
+    async def pinned(self, tenant: str) -> Sequence[Key]:
+        reads = [(tag, ("ZRANGE", shard_name(tag, "pins"), 0, -1)) for tag in self._tags(tenant)]
+        with _store_errors():
+            shards = await _all([self._servers.call(*read, write=True) for read in reads])
+        return [key for names in shards for name in names if (key := key_of(name))]
+
     async def usage(self) -> Mapping[str, Usage]:
         usage: dict[str, Usage] = {}
         with _store_errors():
@@ -163,11 +167,21 @@ class RedisStore:
     async def aclose(self) -> None:
         await self._servers.aclose()
 
-    async def _check_kind(self, primaries: Sequence[Line]) -> None:
+    async def _touch(self, key: Key) -> bytes:
+        tag = self._tag(key)
+        [fence] = await self._servers.call(
+            tag, _read(key, [_fence_name(tag), name_of(tag, key)], "use")
+        )
+        return bytes(fence)
+
+    async def _check_server(self, line: Line) -> None:
+        await line.call(("EVAL", scripts.WRITABLE, 0))
         with contextlib.suppress(NoPermissionError):
-            info = bytes(await primaries[0].call(("INFO", "cluster")))
+            info = bytes(await line.call(("INFO", "cluster", "memory")))
             if b"cluster_enabled:1" in info and isinstance(self._servers, Server):
-                raise StoreError("this Redis is a cluster: use a redis+cluster:// URL")
+                raise StoreError(_IS_CLUSTER)
+            if b"maxmemory_policy:allkeys" in info:
+                logger.warning("Redis may evict warmed speech: set maxmemory-policy volatile-lfu")
 
     async def _purge_once(self, doomed: Selection) -> tuple[int, bool]:
         """The number deleted, and whether the doomed entries were hidden throughout."""
@@ -192,7 +206,7 @@ class RedisStore:
 
     async def _mark(self, tenant: str, step: str, line: str) -> bool:
         def command(tag: str) -> Command:
-            keys = _fence_name(tag), f"{PREFIX}:{{{tag}}}:purges"
+            keys = _fence_name(tag), shard_name(tag, "purges")
             lease = round(PURGE_LEASE * 1000)
             return "EVAL", scripts.PURGE, 2, *keys, step, line, secrets.token_hex(16), lease
 
@@ -203,7 +217,7 @@ class RedisStore:
         tags = [self._tag(key) for key in keys]
         return await _all(
             [
-                self._servers.call(tag, (command, _name(tag, key)), write=True)
+                self._servers.call(tag, (command, name_of(tag, key)), write=True)
                 for tag, key in zip(tags, keys, strict=True)
             ]
         )
@@ -224,33 +238,23 @@ class RedisStore:
             while cursor != b"0":
                 scan = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", SCAN_COUNT)
                 [(cursor, names)] = await _all([line.call(scan)])
-                yield [key for name in names if (key := _key(name))]
+                yield [key for name in names if (key := key_of(name))]
 
     def _tag(self, key: Key) -> str:
-        # By topic, since keys that are read together must share a slot and a fence.
-        shards = self._servers.shards
-        return f"{key.tenant}.{zlib.crc32(key.topic.encode()) % shards if shards > 1 else 0}"
+        return tag_of(key, self._servers.shards)
 
     def _tags(self, tenant: str) -> list[str]:
         return [f"{tenant}.{shard}" for shard in range(self._servers.shards)]
 
 
-def _name(tag: str, key: Key) -> str:
-    return f"{PREFIX}:{{{tag}}}:{key.kind}:{key.owner}:{key.topic}:{key.digest}"
-
-
-def _key(name: bytes) -> Key | None:
-    _, tag, *parts = name.decode(errors="replace").split(":")
-    return Key(tag[1:].rpartition(".")[0], *parts) if len(parts) == 4 else None
-
-
 def _fence_name(tag: str) -> str:
-    return f"{PREFIX}:{{{tag}}}:fence"
+    return shard_name(tag, "fence")
 
 
-def _read(names: Sequence[str], mode: str) -> Command:
-    token = secrets.token_hex(16)
-    return "EVAL", scripts.READ, len(names), *names, token, FENCE_SECONDS * 1000, mode
+def _read(key: Key, names: Sequence[str], mode: str) -> Command:
+    # A change of the journal's fence pauses sharing, so that one must not be evicted.
+    expiry = () if key == kept.JOURNAL else ("PX", FENCE_SECONDS * 1000)
+    return "EVAL", scripts.READ, len(names), *names, mode, secrets.token_hex(16), *expiry
 
 
 def _doomed(tenant: str, fence: bytes) -> Selection:
@@ -279,6 +283,27 @@ def _store_errors() -> Iterator[None]:
         yield
     except _FAILURES as error:
         raise StoreError(_problem(error)) from None
+
+
+def _mistake(error: BaseException) -> str | None:
+    """What is wrong with the address or the server, if waiting would not mend it."""
+    cause = error.__cause__ or error if isinstance(error, RedisClusterException) else error
+    said = str(error)
+    if isinstance(cause, AuthenticationError):
+        return "Redis refused the user name or the password"
+    if "Cluster mode is not enabled" in said:
+        return "this Redis is not a cluster: use a redis:// URL"
+    if not isinstance(cause, ResponseError):
+        return None
+    if isinstance(cause, MovedError):
+        return _IS_CLUSTER
+    if isinstance(cause, ReadOnlyError):
+        return "this Redis is a replica: use the address of its primary"
+    if isinstance(cause, NoPermissionError) or "user executing" in said or "ACL" in said:
+        return f"this user's ACL bars the cache, which needs {_ACL} ({_problem(cause)})"
+    if "compiling script" in said or "unknown command" in said:
+        return f"the store needs Redis 7.0 or later, or Valkey, with scripts ({_problem(cause)})"
+    return "Redis has no database of the number in the URL" if "DB index" in said else None
 
 
 def _problem(error: BaseException) -> str:

@@ -68,6 +68,7 @@ class Director:
                 clock=self.stage.wall_clock,
             )
             self._caches[process] = await self._stack.enter_async_context(cache)
+        self._server.started = True
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:

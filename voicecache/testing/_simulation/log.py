@@ -185,6 +185,8 @@ class Log:
         self.operations: list[Operation] = []
         #: When the store let a process down, or with 0 all of them.
         self.outages: list[tuple[int, Moment]] = []
+        #: When the store lost or evicted control records, or went back in time.
+        self.losses: list[Moment] = []
         self.store_bytes = 0
         #: For expectations and timelines. The oracle does not believe them.
         self.events: list[tuple[Event, Moment]] = []

@@ -70,12 +70,16 @@ class Provenance:
                 yield from self._response(turn, part)
 
     def _may_share(self, turn: TurnLog) -> bool:
-        # A store that loses the switch before a process has seen it cannot tell that process.
-        lost = self._settings.store_bytes < 2**20 or any(not it for it, _ in self._log.outages)
         return self._settings.sharing and not any(
-            self._has_reached(turn, process, at) and (process == turn.call.process or not lost)
+            self._has_reached(turn, process, at) and not self._nobody_can_tell(turn, process, at)
             for process, at in self._log.sharing_stops
         )
+
+    def _nobody_can_tell(self, turn: TurnLog, process: int, since: Moment) -> bool:
+        """The store has lost the switch, and the one process sure to know of it is cut off."""
+        lost = [at for at in self._log.losses if at < turn.ended]
+        cut_off = any(it == process and since < at < turn.ended for it, at in self._log.outages)
+        return process != turn.call.process and bool(lost) and cut_off
 
     def _has_reached(self, turn: TurnLog, process: int, at: Moment) -> bool:
         """Whether what a process did through the store must be known where the turn begins."""
@@ -246,9 +250,11 @@ class Provenance:
     def _unannounced(self, write: Request, turn: TurnLog) -> bool:
         """A write reaches another process only through the store."""
         since = write.turn.began if write.turn else write.began
+        # Without the announcement, a write counts for others once it has ended and been recorded.
+        running = turn.began.time <= write.ended.time + self._log.scenario.world.store
+        troubles = [at for process, at in self._log.outages if process == write.call.process]
         return write.call.process != turn.call.process and any(
-            process in (0, write.call.process) and since < at < turn.ended
-            for process, at in self._log.outages
+            since < at < turn.ended for at in troubles + self._log.losses * running
         )
 
     def _stale(

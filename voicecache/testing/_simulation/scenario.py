@@ -31,7 +31,7 @@ Point = Literal[
 
 #: How each part of the world can go wrong.
 FAULTS = {
-    "store": ("slow", "fails", "corrupts", "forgets"),
+    "store": ("slow", "fails", "corrupts", "forgets", "evicts", "rolls back"),
     "model": ("slow", "stalls", "fails", "stops", "truncates", "ignores cancellation"),
     "voice": (
         "slow",

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from typing import TypeVar
 
 from voicecache._model.keys import Keys
+from voicecache._storage import kept
 from voicecache._storage.memory import MemoryStore
 from voicecache.ports import Key, Selector, Usage
 from voicecache.testing._simulation.log import Operation
@@ -24,10 +25,31 @@ class Server:
         self.arriving: set[asyncio.Task[object]] = set()
         self.latest = b""
         self._clock = stage.wall_clock
+        #: Until the processes have started, the store answers them at once.
+        self.started = False
+        self._snapshots: list[tuple[float, dict[Key, tuple[bytes, float]]]] = []
+        self._evictions = 0
         self.forget()
 
     def forget(self) -> None:
         self.entries = MemoryStore(self._max_bytes, self._clock)
+
+    def snapshot(self) -> None:
+        self._snapshots.append((self._clock(), dict(self.entries._kept)))
+
+    def roll_back(self, seconds: float) -> None:
+        """The kept records are as they were. The rest is dropped, as after a restart of Redis."""
+        earlier = [it for at, it in self._snapshots if at <= self._clock() - seconds]
+        self.forget()
+        self.entries._kept.update((earlier or [self._snapshots[0][1]])[-1])
+
+    def evict(self) -> None:
+        """In turn: every control record, the journal, and all of them but the journal."""
+        spared = self._evictions % 3
+        self._evictions += 1
+        for key, _ in self.entries._items():
+            if key.kind in (*kept.KINDS, "epoch") and spared != 1 + (key == kept.JOURNAL):
+                self.entries._discard(key)
 
 
 class Connection:
@@ -58,6 +80,8 @@ class Connection:
         async def put() -> bool:
             stored = await self._server.entries.put(key, value, ttl=ttl, fence=fence)
             if stored:
+                if key.kind in kept.KINDS:
+                    self._server.snapshot()
                 self._server.latest = value
                 self._log.operations.append(Operation("stored", key.kind, self._log.now()))
             else:
@@ -92,9 +116,12 @@ class Connection:
         fault = self._stage.fault("store", self._callers, counts=kind != "switch")
         if fault.fault in ("slow", "fails"):
             self._log.outages.append((self._process, self._log.now()))
-        elif fault.fault == "forgets":
-            self._log.outages.append((0, self._log.now()))
-            self._server.forget()
+        elif fault.fault in ("forgets", "evicts", "rolls back"):
+            self._log.losses.append(self._log.now())
+            if fault.fault == "rolls back":
+                self._server.roll_back(fault.seconds)
+            else:
+                (self._server.forget if fault.fault == "forgets" else self._server.evict)()
         return fault
 
     async def _trip(
@@ -105,6 +132,8 @@ class Connection:
         Those are the worst cases: the oldest answer, and the latest change.
         """
         stage, callers = self._stage, self._by_tenant.get(tenant, ())
+        if not self._server.started:
+            return await operate()
         if fault.fault == "fails":
             await stage.take(point, callers, stage.world.store, fault)
             raise Injected("the store failed")

@@ -1,0 +1,293 @@
+"""The record of what operators have ordered, and of whose secret the store is under.
+
+    fingerprint of the secret (16), twice | envelope of JSON: {note: Unix time}
+
+A note says that sharing was switched, a question withdrawn or a pinned entry erased. Notes merge
+by taking the later time of each, so no write can undo one. Every process reads the journal while
+it uses the store, remembers the notes, and writes back any that the store has lost. A process
+that finds the store changed under it shares nothing until the others have had time to do that.
+
+The switch and each withdrawal also have a record of their own, so losing either copy is harmless.
+"""
+
+import asyncio
+import json
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from voicecache._model.background import Background, Shared
+from voicecache._model.errors import StoreError
+from voicecache._model.events import log_failure, logger
+from voicecache._model.keys import BLANK, Keys, derive, encode
+from voicecache._model.outcomes import Lookup
+from voicecache._storage import Opened, kept
+from voicecache._storage.envelope import Envelope
+from voicecache._storage.guarded import GuardedStore
+from voicecache.ports import Key, Selector
+
+T = TypeVar("T")
+Notes = dict[str, float]
+
+ON, OFF, _ERASED = "on", "off", "erased "
+#: Noted by whoever finds the journal gone, for those who read it only after its repair.
+_GONE = "gone"
+MAX_NOTES = 2000
+LIFE = 10 * 365 * 86400
+#: The wait for each step where no caller is waiting.
+PATIENCE = 5.0
+#: Beyond `purge_bound`, the time for another process to reconnect and write its notes back.
+RECONNECT_SECONDS = 1.0
+#: It is read again after so much is stored, so that a store that evicts by use never picks it.
+READ_EVERY_BYTES = 2**19
+#: The entries that are tried, to tell whose a store without a journal is.
+SAMPLE, _SAMPLE_BATCH = 500, 20
+
+
+class ForeignSecret(StoreError):
+    def __init__(self) -> None:
+        super().__init__(
+            "this store is in use under another secret: set VOICECACHE_SECRET to that of the "
+            "other processes, or stop them and empty the store to change it"
+        )
+
+
+class Journal:
+    def __init__(
+        self,
+        opened: Opened,
+        store: GuardedStore,
+        bound: float,
+        clock: Callable[[], float],
+        background: Background,
+        purge: Callable[[Sequence[Selector]], Awaitable[object]],
+    ) -> None:
+        self._opened, self._store, self._bound, self._clock = opened, store, bound, clock
+        self._background, self._purge = background, purge
+        self._envelope = Envelope(opened.secret)
+        # Twice, so that a damaged record is not taken for another secret's.
+        self._head = derive(opened.secret, "fingerprint")[:16] * 2
+        # Without the schema version, so that every release obeys the same switch.
+        digest = Keys(opened.secret).digest(("sharing switch",))
+        self._switch = Key(digest[:32], kept.SWITCH, BLANK, BLANK, digest)
+        self._monotonic = asyncio.get_running_loop().time
+        self._running: Shared[str, None] = Shared(background)
+        self._notes: Notes = {}
+        #: The journal as last read, and its notes if it opened.
+        self._stored: tuple[bytes | None, Notes | None] = (None, None)
+        self._fence: bytes | None = None
+        self._claimed = self._watching = self._unreadable = False
+        self._written = 0
+        self._paused_until = -math.inf
+        #: When the latest read that was answered was sent.
+        self.seen = math.inf if opened.exclusive else -math.inf
+
+    @property
+    def sharing(self) -> bool:
+        """Whether sharing was on when last seen."""
+        if self._unreadable or self._notes.get(OFF, -math.inf) > self._notes.get(ON, -math.inf):
+            return False
+        return self.seen >= self._paused_until
+
+    def time_of(self, note: str) -> float:
+        return self._notes.get(note, -math.inf)
+
+    async def open(self) -> None:
+        """Raises if the store is under another secret. One that is down is checked later."""
+        try:
+            if self._opened.reachable:
+                await self.verify()
+        except ForeignSecret:
+            raise
+        except StoreError as error:
+            logger.warning("starting without the store: %s", error)
+
+    async def verify(self) -> None:
+        """Bring the journal up to date. Raises `StoreError` unless the store is ours and works."""
+        if self._opened.exclusive:
+            return
+        await self._read(self._patiently)
+        if self._is_behind():
+            await self._write_back()
+            await self._read(self._patiently)  # another secret may have come at the same time
+
+    def attend(self, written: int = 0) -> bool:
+        """Start a read if one is due, and say whether the last is within `purge_bound`."""
+        age = self._monotonic() - self.seen
+        self._written += written
+        due = age >= (0 if self._written >= READ_EVERY_BYTES else self._bound / 2)
+        if due and not self._store.is_open(kept.JOURNAL):
+            self._running.start("read", self._poll)
+        return age < self._bound
+
+    def hand_over(self) -> None:
+        """Start a last read, so that no note is lost with this process."""
+        if self._watching:
+            self.attend(READ_EVERY_BYTES)
+
+    async def refresh(self) -> None:
+        """Wait for a read, as long as for a lookup."""
+        if not self._store.is_open(kept.JOURNAL):
+            await self._running.run("read", self._poll)
+
+    def note(self, *notes: str) -> None:
+        """Believe these here, as later than all that is known."""
+        latest = max([self._clock(), *(at + 0.001 for at in self._notes.values())])
+        self._merge(dict.fromkeys(notes, latest))
+
+    async def publish(self, *notes: str) -> None:
+        """Tell every process. Raises `StoreError` if the store cannot be told."""
+        if self._opened.exclusive:
+            self.note(*notes)
+            return
+        await self.verify()
+        self.note(*notes)
+        for position in {ON, OFF}.intersection(notes):
+            at = self._notes[position]
+            sealed = self._envelope.seal(self._switch, position.encode(), at, at + LIFE)
+            await self._put(self._switch, sealed)
+            self._unreadable = False
+        await self._write()
+
+    async def before_erasing(self, selectors: Sequence[Selector]) -> None:
+        """Note the selectors that reach a pinned entry, which a rollback would bring back."""
+        store = self._opened.store
+        if self._opened.exclusive or not isinstance(store, kept.Pinnable):
+            return
+        by_topic: dict[str | None, list[Key]] = {}
+        for key in await store.pinned(selectors[0].tenant):
+            for topic in (key.topic, None):
+                by_topic.setdefault(topic, []).append(key)
+        reaching = [it for it in selectors if any(map(it.matches, by_topic.get(it.topic, ())))]
+        if reaching:
+            await self.publish(*(_ERASED + json.dumps(it) for it in reaching))
+
+    async def _poll(self) -> None:
+        self._written = 0
+        try:
+            if await self._read(self._store.ask) and self._is_behind():
+                self._running.start("write", self._repair)
+        except ForeignSecret as error:
+            logger.error("calls go on without the store until a restart: %s", error)
+
+    async def _repair(self) -> None:
+        try:
+            await self._write_back()
+        except ForeignSecret as error:
+            logger.error("calls go on without the store until a restart: %s", error)
+        except StoreError:
+            pass  # the store's trouble is logged where it arises, and the next read tries again
+
+    async def _watch(self) -> None:
+        """A process with notes reads even while idle: it may be the only one that has them."""
+        while True:
+            self.attend()
+            await asyncio.sleep(self._bound / 2)
+
+    async def _read(self, ask: Callable[..., Awaitable[object]]) -> bool:
+        sent, answers = self._monotonic(), {}
+
+        async def get(key: Key) -> None:
+            [value], fence = await self._opened.store.get([key])
+            answers[key] = value, fence
+
+        await asyncio.gather(*(ask(it, partial(get, it)) for it in (kept.JOURNAL, self._switch)))
+        if len(answers) < 2:
+            return False
+        (value, fence), (switch, _) = answers[kept.JOURNAL], answers[self._switch]
+        if value != self._stored[0]:
+            self._stored = value, self._opened_notes(value)
+        notes = self._stored[1]
+        gone = self.time_of(_GONE)
+        if self._claimed and notes is None:
+            self.note(_GONE)
+        self._merge(notes or {})
+        if self._fence is not None and (fence != self._fence or self.time_of(_GONE) > gone):
+            self._paused_until = self._monotonic() + self._bound + RECONNECT_SECONDS
+        self._claimed |= notes is not None
+        self._fence = fence
+        position = None if switch is None else self._envelope.open(self._switch, switch)
+        self._unreadable = isinstance(position, Lookup)
+        if position is not None and not isinstance(position, Lookup):
+            self._merge({ON if position.body == ON.encode() else OFF: position.created})
+        if value == kept.LOST:
+            self.note(OFF)
+        self.seen = max(self.seen, sent)
+        return True
+
+    def _opened_notes(self, value: bytes | None) -> Notes | None:
+        size = len(self._head)
+        if value is None or len(value) <= size or value[: size // 2] != value[size // 2 : size]:
+            return None
+        if not value.startswith(self._head):
+            raise self._refused()
+        contents = self._envelope.open(kept.JOURNAL, value[size:])
+        return None if isinstance(contents, Lookup) else json.loads(bytes(contents.body))
+
+    def _merge(self, notes: Notes) -> None:
+        self._notes.update({name: at for name, at in notes.items() if at > self.time_of(name)})
+        if len(self._notes) > MAX_NOTES:
+            newest = sorted(self._notes, key=lambda it: (it in (ON, OFF), self._notes[it], it))
+            self._notes = {name: self._notes[name] for name in newest[-MAX_NOTES:]}
+        if not (self._watching or self._opened.exclusive or self._notes.keys() <= {_GONE}):
+            self._watching = True
+            self._background.start(self._watch(), daemon=True)
+
+    def _is_behind(self) -> bool:
+        return self._stored[1] != self._notes
+
+    async def _write_back(self) -> None:
+        if not self._claimed and await self._patiently(kept.JOURNAL, self._entries_are_foreign):
+            raise self._refused()
+        stored = self._stored[1] or {}
+        undone: dict[str, list[Selector]] = {}
+        for name, at in self._notes.items():
+            if name.startswith(_ERASED) and at > stored.get(name, -math.inf):
+                selector = Selector(*json.loads(name.removeprefix(_ERASED)))
+                undone.setdefault(selector.tenant, []).append(selector)
+        for selectors in undone.values():
+            await self._purge(selectors)
+        await self._write()
+
+    async def _write(self) -> None:
+        now, notes = self._clock(), dict(self._notes)
+        value = self._head + self._envelope.seal(kept.JOURNAL, encode(notes), now, now + LIFE)
+        await self._put(kept.JOURNAL, value)
+        self._stored, self._claimed = (value, notes), True
+
+    async def _put(self, key: Key, value: bytes) -> None:
+        if not await self._store.put(key, value, LIFE, None):
+            raise StoreError("the store did not take the write")
+
+    async def _entries_are_foreign(self) -> bool:
+        """Whether the store holds entries, and none that was tried opens under this secret."""
+        sample, foreign = self._opened.sample, False
+        keys = [key for key in (await sample(SAMPLE) if sample else ()) if key != kept.JOURNAL]
+        for at in range(0, len(keys), _SAMPLE_BATCH):
+            batch = keys[at : at + _SAMPLE_BATCH]
+            answers = await asyncio.gather(*(self._opened.store.get([key]) for key in batch))
+            for key, ([sealed], _) in zip(batch, answers, strict=True):
+                if sealed is not None:
+                    if self._envelope.open(key, sealed) is not Lookup.CORRUPT:
+                        return False
+                    foreign = True
+        return foreign
+
+    def _refused(self) -> ForeignSecret:
+        self._store.close()
+        return ForeignSecret()
+
+    async def _patiently(self, key: Key, read: Callable[[], Awaitable[T]]) -> T:
+        sent = self._monotonic()
+        try:
+            async with asyncio.timeout(PATIENCE):
+                result = await read()
+        except StoreError:
+            raise
+        except Exception as error:
+            if not isinstance(error, OSError):
+                log_failure("the store", error)
+            raise StoreError("the store does not answer") from None
+        self._store.round_trips.append(self._monotonic() - sent)
+        return result

@@ -1,0 +1,29 @@
+"""What an operator put in a store, which is neither evicted nor dropped after a rollback.
+
+A record is kept because of its kind, or because it was pinned. It still expires, and a purge
+still deletes it.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+from voicecache._model.keys import BLANK
+from voicecache.ports import Key
+
+SWITCH = "switch"
+WITHDRAWAL = "withdrawal"
+KINDS = (SWITCH, WITHDRAWAL)
+
+#: The one key that is the same under every secret.
+JOURNAL = Key("0" * 32, SWITCH, BLANK, BLANK, "0" * 64)
+#: What a store puts there if it knows that it has lost kept records.
+LOST = b"lost"
+
+
+@runtime_checkable
+class Pinnable(Protocol):
+    async def pin(self, keys: Sequence[Key]) -> None:
+        """Keep those of these entries that exist, until they expire or are stored again."""
+
+    async def pinned(self, tenant: str) -> Sequence[Key]:
+        """The tenant's pinned entries, and perhaps some that are gone."""
