@@ -112,6 +112,14 @@ class Journal:
             await self._write_back()
             await self._read(self._patiently)  # another secret may have come at the same time
 
+    async def check_secret(self) -> None:
+        """Like `verify`, but a store that was ours when last read may be out of order."""
+        try:
+            await self.verify()
+        except StoreError as error:
+            if isinstance(error, ForeignSecret) or not self._claimed:
+                raise
+
     def attend(self, written: int = 0) -> bool:
         """Start a read if one is due, and say whether the last is within `purge_bound`."""
         age = self._monotonic() - self.seen

@@ -216,7 +216,7 @@ class Vault:
         if dry_run:
             return await self._unguarded.purge(*selectors, dry_run=True)
         self._forget(selectors[0].tenant)
-        await self.journal.verify()  # under another secret it would find nothing, and succeed
+        await self.journal.check_secret()  # under another secret it would find nothing, and succeed
         await self.journal.before_erasing(selectors)
         return await self._purge(selectors)
 
