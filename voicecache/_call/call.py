@@ -11,7 +11,7 @@ from voicecache._call.opening import CacheHandle
 from voicecache._call.reply import Reply
 from voicecache._call.tools import Offer, Reading, check_invalidates
 from voicecache._call.writes import UnreportedWrites
-from voicecache._model.context import Context, checked_context
+from voicecache._model.context import Context, in_call, new_call
 from voicecache._model.errors import InputError, Refused, VoiceCacheError
 from voicecache._model.events import logger
 from voicecache._model.outcomes import Outcome, Sharing
@@ -53,7 +53,8 @@ class Call:
         *,
         hosted: bool = False,
     ) -> None:
-        self._context = checked_context(context)
+        self._id = new_call()
+        self._context = in_call(context, self._id)
         self.authority = authority
         self.host = host
         self.hosted = hosted
@@ -124,7 +125,7 @@ class Call:
         Any change but one of locale or voice interrupts, except a login or a grant that a write
         tool makes: the caller is waiting for the reply to that tool.
         """
-        old, new = self._context, checked_context(context)
+        old, new = self._context, in_call(context, self._id)
         if self.closed:
             raise VoiceCacheError("this call has ended")
         if new.tenant != old.tenant:

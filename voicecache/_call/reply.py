@@ -89,6 +89,7 @@ class Reply:
         if call.hosted:
             stops = self._stops
             self.work_gate = gates(self.context, call.authority, lambda: call.stops == stops)
+            self.work_gate._lineage = self.gate._lineage
 
     # The gate
 
@@ -204,6 +205,10 @@ class Reply:
         return call.id in self._broken
 
     # The voice
+
+    def written_as(self, text: str) -> None:
+        """The text so far, before the runtime's transforms. A purge finds speech by it too."""
+        self.gate._lineage.written = text
 
     @asynccontextmanager
     async def speak(

@@ -46,4 +46,9 @@ class Lineage:
 
     def written_form(self, spoken: str) -> str:
         """What to keep in `Origin.written`."""
-        return "" if spoken in " ".join(self.written.split()) else self.written
+        unchanged = not self.written or _letters(spoken) in _letters(self.written)
+        return "" if unchanged else self.written
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text))

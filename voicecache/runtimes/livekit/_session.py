@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, ClassVar
@@ -59,6 +59,8 @@ class SessionHost:
         self._of_sessions[session] = self
         session.on("speech_created", self._speech_created)
         session.once("close", self._closed)
+        options = session.options
+        options.tts_text_transforms = [self._note_text, *(options.tts_text_transforms or ())]
 
     def detach(self) -> None:
         if self._session is not None:
@@ -107,6 +109,13 @@ class SessionHost:
                 speech.interrupt(force=True)
                 return APIStatusError(str(refusal), status_code=499)  # LiveKit's quiet end
         return APIError(str(refusal), retryable=False)
+
+    async def _note_text(self, text: AsyncIterable[str]) -> AsyncIterator[str]:
+        """Goes before the session's transforms and the agent's `tts_node`, and changes nothing."""
+        reply, written = self.reply(self.running_speech()), ""
+        async for delta in text:
+            reply.written_as(written := written + delta)
+            yield delta
 
     def _speech_created(self, event: SpeechCreatedEvent) -> None:
         speech = event.speech_handle

@@ -16,6 +16,7 @@ from pipecat.frames.frames import (
     LLMFullResponseStartFrame,
     LLMTextFrame,
     SystemFrame,
+    TextFrame,
     TTSAudioRawFrame,
     TTSSpeakFrame,
     TTSStartedFrame,
@@ -27,6 +28,7 @@ from pipecat.utils.text.base_text_aggregator import TextType
 
 from voicecache import AudioFormat, ProviderError, Refused, Sharing, Source
 from voicecache._call.reply import Reply
+from voicecache._speech.text.normalisation import MAX_TEXT
 from voicecache.caches import Piece
 from voicecache.runtimes._unconfirmed import Unconfirmed
 from voicecache.runtimes.pipecat._gate import GatedTTS
@@ -58,6 +60,8 @@ class Speaking:
         self.opening: str | None = None
         #: The reply so far, and its context.
         self.said = "", ""
+        #: Its text as it arrived, before Pipecat's filters and transforms.
+        self.written = ""
         #: The context that a sentence is being added to, and whether to end it afterwards.
         self.filling: str | None = None
         self.ending = False
@@ -79,12 +83,15 @@ class CachedTTS(GatedTTS, Diverting):
         elif not isinstance(frame, SystemFrame) and direction is FrameDirection.DOWNSTREAM:
             if state.opening is not None and type(frame) is LLMTextFrame and not frame.skip_tts:
                 state.opening += frame.text
+                state.written += frame.text
                 await self._play_stored_clauses()
                 return
             await self._release_opening()
             state.cause = frame
             if isinstance(frame, LLMFullResponseStartFrame):
-                state.opening = ""
+                state.opening = state.written = ""
+            elif isinstance(frame, TextFrame):
+                state.written = state.written[-MAX_TEXT:] + frame.text
         await super().process_frame(frame, direction)
 
     async def _play_stored_clauses(self) -> None:
@@ -149,6 +156,8 @@ class CachedTTS(GatedTTS, Diverting):
         state = self._cached
         before = state.said[0] if state.said[1] == context_id else ""
         state.said = f"{before} {text}".lstrip(), context_id
+        cause = state.cause
+        reply.written_as(cause.text if isinstance(cause, TTSSpeakFrame) else state.written)
         async with reply.speak(
             state.synthesizer,
             text,
