@@ -95,9 +95,9 @@ async def upstream() -> None:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
         return f"data: {json.dumps({'id': '1', 'choices': [choice]})}\n\n".encode()
 
-    token = chunk(None, content="word ")
+    token, tone = chunk(None, content="word "), b"\x00\x10\x00\xf0" * (BYTES_PER_SECOND // 2)
     answers = {
-        "speech": ("audio/pcm", bytes(4800), bytes(2 * BYTES_PER_SECOND - 4800)),
+        "speech": ("audio/pcm", tone[:4800], tone[4800:]),
         "completions": (
             "text/event-stream",
             token,

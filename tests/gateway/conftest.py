@@ -7,7 +7,7 @@ from tests.vendors import Vendors
 @pytest.fixture
 async def vendors():
     async with Vendors() as vendors:
-        vendors.word_seconds = 0.08
+        vendors.word_seconds = 0.1
         yield vendors
 
 

@@ -198,16 +198,17 @@ async def test_clients_that_do_not_read_hold_no_more_than_their_tenants_share():
 
 async def test_a_hit_past_the_share_comes_from_the_upstream():
     async with gateway(max_buffered=36 * MIB) as (proxy, upstream):
-        await proxy.send(SPEECH, speech(), "loud-0")
+        long = speech("Three minutes of speech. " * 50)
+        await proxy.send(SPEECH, long, "loud-0")
         await proxy.gateway.cache.flush()
         with ExitStack() as stack:
             for _ in range(3):
-                stack.enter_context(stalled_reader(proxy, speech(), "loud-0"))
+                stack.enter_context(stalled_reader(proxy, long, "loud-0"))
             await until(lambda: proxy.gateway._admission.local.memory.held["loud"] > 24 * MIB)
-            reply = await proxy.send(SPEECH, speech(), "loud-1")
+            reply = await proxy.send(SPEECH, long, "loud-1")
             assert (reply.cache, reply.body == upstream.audio) == ("fwd=miss; detail=memory", True)
         await until(lambda: proxy.busy == 0)
-        assert (await proxy.send(SPEECH, speech(), "loud-1")).cache == "hit"
+        assert (await proxy.send(SPEECH, long, "loud-1")).cache == "hit"
 
 
 @pytest.mark.parametrize("large", [False, True])

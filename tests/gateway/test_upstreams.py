@@ -1,8 +1,8 @@
 """Upstreams that refuse, stall, stop short or say something unusual."""
 
 import asyncio
+import base64
 import json
-import struct
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from tests.gateway.support import CHAT, SPEECH, chat, front, speech, stalled_reader
 from tests.runtimes.sockets.peers import serving, until
+from tests.speech.sounds import PCM, encoded, tone, wav
 from voicecache._gateway import delivery
 from voicecache._openai.assembly import Assembly
 from voicecache._openai.completions import as_stream
@@ -39,10 +40,6 @@ def answering(body, content_type, **options):
 
 def chunk(finish=None, **delta):
     return event({"id": "1", "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
-
-
-def wav(promised, given):
-    return b"RIFF\0\0\0\0WAVELIST\3\0\0\0abc\0data" + struct.pack("<I", promised) + b"\1" * given
 
 
 async def test_the_upstream_gets_the_gateways_key_and_nothing_of_the_clients():
@@ -104,23 +101,46 @@ async def test_a_redirect_a_silence_and_a_closed_port_are_gateway_errors():
         assert (await proxy.send(SPEECH, speech())).status == 502
 
 
-@pytest.mark.parametrize(
-    ("body", "content_type", "stored"),
-    [
-        (b"", "audio/pcm", False),
-        (b"abc", "audio/pcm", False),
-        (b'{"error": "no"} ', "application/json", False),
-        (wav(100, 50), "audio/wav", False),
-        (wav(0, 0), "audio/wav", False),
-        (wav(50, 50), "audio/wav", True),
-        (wav(0xFFFFFFFF, 50), "audio/wav", True),
-        (b"ab" * 100_000, "application/octet-stream", True),
-    ],
-    ids=["empty", "half-sample", "json", "cut-wav", "empty-wav", "wav", "open-wav", "long"],
-)
-async def test_only_whole_audio_is_stored(body, content_type, stored):
+VOICE = tone(PCM, 1.0)
+ERROR = b'{"error": {"message": "no"}}'
+
+
+def deltas(audio):
+    delta = {"type": "speech.audio.delta", "audio": base64.b64encode(audio).decode()}
+    return event(delta) + event({"type": "speech.audio.done"})
+
+
+ANSWERS = {
+    "pcm": (VOICE, "pcm", "application/octet-stream", True),
+    "wav": (wav(VOICE), "wav", "audio/wav", True),
+    "wav of unknown length": (wav(VOICE, length=2_000_000_000), "wav", "audio/wav", True),
+    "float wav": (encoded(VOICE, "WAV", "FLOAT"), "wav", "audio/wav", True),
+    "mp3": (encoded(VOICE, "MP3"), "mp3", "audio/mpeg", True),
+    "opus": (encoded(VOICE, "OGG", "OPUS"), "opus", "audio/ogg", True),
+    "events": (deltas(VOICE), "pcm", SSE, True),
+    "empty": (b"", "pcm", "audio/pcm", False),
+    "half a sample": (VOICE + b"a", "pcm", "audio/pcm", False),
+    "half a sample of wav": (wav(VOICE + b"a", length=2**32 - 1), "wav", "audio/wav", False),
+    "cut wav": (wav(VOICE)[:-100], "wav", "audio/wav", False),
+    "empty wav": (wav(b""), "wav", "audio/wav", False),
+    "json": (ERROR, "pcm", "application/json", False),
+    "json as pcm": (ERROR, "pcm", "audio/pcm", False),
+    "json as mp3": (ERROR, "mp3", "audio/mpeg", False),
+    "json after pcm": (VOICE + ERROR, "pcm", "audio/pcm", False),
+    "mp3 for pcm": (encoded(VOICE, "MP3"), "pcm", "application/octet-stream", False),
+    "silence": (bytes(48_000), "pcm", "audio/pcm", False),
+    "silent mp3": (encoded(bytes(48_000), "MP3"), "mp3", "audio/mpeg", False),
+    "silent events": (deltas(bytes(48_000)), "pcm", SSE, False),
+    "too short": (VOICE[:2400], "pcm", "audio/pcm", False),
+    "too long": (VOICE * 20, "pcm", "audio/pcm", False),
+}
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+async def test_only_audio_that_can_be_all_of_its_text_is_stored(name):
+    body, format, content_type, stored = ANSWERS[name]
     async with behind(answering(body, content_type)) as proxy:
-        replies = [await proxy.send(SPEECH, speech()) for _ in range(2)]
+        replies = [await proxy.send(SPEECH, speech(response_format=format)) for _ in range(2)]
     assert [reply.body for reply in replies] == [body, body]
     assert (replies[1].cache == "hit") is stored
 

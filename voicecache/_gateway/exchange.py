@@ -69,6 +69,8 @@ class Exchange:
     #: What is to be spoken, or the question that is to be answered.
     text: str
     inspect: Callable[[str], Inspection]
+    #: A slow check of a whole answer. It runs in a thread, once the client has the answer.
+    fit: Callable[[Answer], bool] | None = None
     #: Puts a stored answer into the form that this request expects.
     replay: Callable[[Answer], Answer] = lambda answer: answer
     shared_in_flight: bool = True

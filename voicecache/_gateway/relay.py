@@ -3,6 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,8 @@ from voicecache._storage.vault import Entry, Fence
 from voicecache.ports import Done, Key
 
 _MAX_SEARCHABLE = 2**17
+#: One thread, so that only one answer at a time is held decoded.
+_CHECKER = ThreadPoolExecutor(1, "voicecache-check")
 
 #: A fill's first item is the headers, and the rest is the body.
 Part = Mapping[str, str] | bytes
@@ -189,6 +192,9 @@ class _Fetch:
         key = keys[-1] if kept.is_stream else keys[0]
         self._storing[keys[0]] = task
         try:
+            fit, loop = self._exchange.fit, asyncio.get_running_loop()
+            if fit is not None and not await loop.run_in_executor(_CHECKER, fit, kept):
+                return
             entry = vault.entry(key, kept, self._exchange.ttl)
             await vault.put(key, ANSWER, entry, self._fence, self._origin(context, key, kept))
         finally:

@@ -1,7 +1,10 @@
 """`POST /v1/audio/speech`. An entry is the upstream's bytes for one exact request."""
 
-import struct
+import base64
+import binascii
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field, field_validator
@@ -11,13 +14,19 @@ from voicecache._gateway.bodies import Shape, fingerprint, to_json
 from voicecache._gateway.exchange import Answer, Exchange
 from voicecache._gateway.upstream import Upstream
 from voicecache._model.context import Context
-from voicecache._model.errors import ProviderError
+from voicecache._model.errors import InputError, ProviderError
 from voicecache._model.outcomes import Sharing
 from voicecache._openai.events import END, EVENT_STREAM, EventReader
+from voicecache._speech.audio.clip import Clip
+from voicecache._speech.audio.converter import Converter
+from voicecache._speech.audio.decoder import Container
+from voicecache._speech.audio.fitness import fit_to_store, speed_in
 from voicecache._speech.text.normalisation import MAX_TEXT
+from voicecache.ports import Audio, AudioFormat
 
-# A server that streams a WAV cannot know its length, and writes 0 or something near 2 or 4 GiB.
-_UNKNOWN_LENGTH = 0x7FFF0000
+# As in OpenAI's API, where "mp3" is the default.
+_FILES, _PCM_RATE = ("mp3", "opus", "aac", "flac", "wav"), 24000
+_SLICE = 2**16
 
 
 class SpeechShape(Shape):
@@ -45,7 +54,8 @@ def speech_exchange(
         topic = core.keys.text_topic(context.tenant, fields["input"])
         content = "proxy", upstream.identity, fingerprint(fields, sharing)
         keys = [core.keys.scoped(context, "speech", sharing, topic, content)]
-    characters, pcm = len(fields["input"]), fields.get("response_format") == "pcm"
+    characters, format = len(fields["input"]), fields.get("response_format") or "mp3"
+    rate = given if isinstance(given := fields.get("sample_rate"), int) else _PCM_RATE
     return Exchange(
         kind="speech",
         upstream=upstream,
@@ -55,28 +65,23 @@ def speech_exchange(
         ttl=core.settings.speech_ttl,
         text=fields["input"],
         inspect=lambda kind: (
-            _AudioEvents(characters) if kind == EVENT_STREAM else _Audio(kind, characters, pcm)
+            _AudioEvents(characters) if kind == EVENT_STREAM else _Audio(kind, characters)
         ),
+        fit=partial(_is_fit, fields["input"], format, rate, speed_in(fields)),
     )
 
 
 class _Audio:
-    def __init__(self, content_type: str, characters: int, pcm: bool) -> None:
+    def __init__(self, content_type: str, characters: int) -> None:
         self._is_audio = not (content_type.startswith("text/") or content_type.endswith("json"))
         self._characters = characters
-        self._pcm = pcm
 
     def feed(self, data: bytes) -> bool:
         return False
 
     def verdict(self, answer: Answer, framed: bool) -> Answer | None:
-        body = answer.body
-        if body.startswith(b"RIFF"):
-            whole = _is_whole_wav(body)
-        else:
-            whole = bool(body) and not (self._pcm and len(body) % 2)
-        fit = whole and framed and self._is_audio
-        return replace(answer, amount=self._characters) if fit else None
+        whole = answer.body and framed and self._is_audio
+        return replace(answer, amount=self._characters) if whole else None
 
 
 class _AudioEvents:
@@ -106,13 +111,28 @@ class _AudioEvents:
         return replace(answer, amount=self._characters)
 
 
-def _is_whole_wav(body: bytes) -> bool:
-    """Whether it has audio, and as much as its header promises. Any codec will do."""
-    at = 12
-    while at + 8 <= len(body):
-        name, size = struct.unpack_from("<4sI", body, at)
-        at += 8
-        if name == b"data":
-            return len(body) > at and (size >= _UNKNOWN_LENGTH or len(body) - at >= size)
-        at += size + size % 2
-    return False
+def _is_fit(text: str, kind: str, rate: int, speed: float, answer: Answer) -> bool:
+    """Whether a whole answer is audio of the `kind` asked for, and can be all of the text."""
+    narrow = AudioFormat(8000)  # enough to tell speech from silence, in the least memory
+    converter = Converter(narrow)
+    try:
+        stated = AudioFormat(8000, "mulaw") if kind in ("mulaw", "ulaw") else AudioFormat(rate)
+        audio = b"".join(converter.feed(Audio(it, stated)) for it in _chunks(answer))
+        audio += converter.finish()
+    except (InputError, ProviderError, binascii.Error):
+        return False
+    if converter.container is (Container.BARE if kind in _FILES else Container.OTHER):
+        return False
+    return fit_to_store(Clip(audio), text, narrow, speed)
+
+
+def _chunks(answer: Answer) -> Iterator[bytes]:
+    reader = EventReader()
+    for at in range(0, len(answer.body), _SLICE):
+        data = answer.body[at : at + _SLICE]
+        if not answer.is_stream:
+            yield data
+            continue
+        for event in reader.feed(data):
+            if isinstance(event, dict) and event.get("type") == "speech.audio.delta":
+                yield base64.b64decode(str(event.get("audio")).encode())

@@ -8,7 +8,7 @@ from voicecache._fills.fills import Reader
 from voicecache._speech.audio import joins
 from voicecache._speech.audio.clip import Clip, Mark
 from voicecache._speech.audio.samples import size
-from voicecache._speech.audio.seam import hand_over
+from voicecache._speech.audio.seam import hand_over, runs_late
 from voicecache._speech.pieces import frame_bytes
 from voicecache._speech.recording import Pace, Recording
 from voicecache.ports import AudioFormat
@@ -127,11 +127,14 @@ class HeadStart(Recording):
     def _resume(self) -> None:
         """All of the opening is out, so go on from the end of its last word.
 
-        If the live word times do not show that place, an earlier one is taken: words are then
-        heard twice, and none is lost.
+        If the live word times do not show that place, or run late, an earlier one is taken: words
+        are then heard twice, and none is lost.
         """
         format, at = self._format, self._played / self._format.bytes_per_second
         resume = min(size(self._live_end(), format), len(self._held))
+        skipped = Clip(bytes(self._held[:resume]), tuple(super().marks()))
+        if runs_late(self._opening, skipped, format):
+            resume = 0
         self._seam = max(at, self._opening.marks[-1].end), at - resume / format.bytes_per_second
         self._held = joins.faded(bytes(self._held[resume:]), format, start=True)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import partial
 
 from voicecache._fills.audience import Audience
 from voicecache._fills.core import Core
@@ -11,6 +12,7 @@ from voicecache._model.keys import BLANK
 from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Sharing
 from voicecache._speech.audio.clip import Clip
+from voicecache._speech.audio.unchecked import read_clip
 from voicecache._speech.text.normalisation import fold
 from voicecache._speech.text.opening import openings
 from voicecache._speech.text.segmenter import Clause
@@ -88,7 +90,7 @@ class SpeechLookup:
             if found := core.peek(reader, where):
                 break
         else:
-            where, found = await self._fetch(reader, keys)
+            where, found = await self._fetch(reader, keys, text)
         self._lineage.saw(where, found.fence)
         if computed and clause and found.entry is not None:
             if len(self.recent) >= _RECENT_TEXTS:
@@ -180,7 +182,9 @@ class SpeechLookup:
                 return key, found
         return await self._fetch(reader, keys)
 
-    async def _fetch(self, reader: Context | None, keys: list[Key]) -> tuple[Key, Found[Clip]]:
+    async def _fetch(
+        self, reader: Context | None, keys: list[Key], text: str = ""
+    ) -> tuple[Key, Found[Clip]]:
         core, missed = self.core, self._missed
         if missed and (earlier := missed.pop(keys[0], None)):
             where, found, when = earlier
@@ -188,7 +192,9 @@ class SpeechLookup:
             if core.clock() - when < _MISS_STANDS and not purged:
                 core._report(reader, where, found, 0.0)
                 return where, found
-        where, found = await core.fetch(reader, keys, CLIP, self.gate)
+        read = partial(read_clip, text, self.format)
+        codec = Codec(Clip.to_bytes, read, decode_view=read)
+        where, found = await core.fetch(reader, keys, codec, self.gate)
         if missed is not None and reader is None and found.entry is None:
             missed[keys[0]] = where, found, core.clock()
         return where, found

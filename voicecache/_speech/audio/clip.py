@@ -9,6 +9,8 @@ from typing import NamedTuple
 from voicecache._speech.text.markup import without_tags
 
 _COUNT = struct.Struct("<I")
+#: Set in the count of marks of every clip stored since cuts are checked.
+_CHECKED = 1 << 31
 _MARK = struct.Struct("<Iff")
 
 
@@ -52,12 +54,16 @@ class Clip:
 
     def to_bytes(self) -> bytes:
         marks = (_MARK.pack(*mark[:3]) for mark in self.marks)
-        return b"".join((_COUNT.pack(len(self.marks)), *marks, self.audio))
+        return b"".join((_COUNT.pack(len(self.marks) | _CHECKED), *marks, self.audio))
 
     @classmethod
     def from_bytes(cls, data: bytes | memoryview) -> "Clip":
-        audio = _COUNT.size + _COUNT.unpack_from(data)[0] * _MARK.size
+        audio = _COUNT.size + (_COUNT.unpack_from(data)[0] & ~_CHECKED) * _MARK.size
         if audio >= len(data):
             raise ValueError("a clip holds audio")
         marks = starmap(Mark, _MARK.iter_unpack(data[_COUNT.size : audio]))
         return cls(bytes(data[audio:]), tuple(marks))
+
+
+def is_checked(data: bytes | memoryview) -> bool:
+    return bool(_COUNT.unpack_from(data)[0] & _CHECKED)

@@ -35,27 +35,37 @@ _DIP = 0.5
 
 def cut(clip: Clip, text: str, clauses: Sequence[str], format: AudioFormat) -> list[Clip] | None:
     """One clip for each clause of `text`, or None unless every boundary is borne out."""
+    clips = [it for it in cut_each(clip, text, clauses, format) if it is not None]
+    return clips if len(clips) == len(clauses) else None
+
+
+def cut_each(
+    clip: Clip, text: str, clauses: Sequence[str], format: AudioFormat
+) -> list[Clip | None]:
+    """For each clause of `text` its clip, or None unless both of its ends are borne out."""
     timing = Timing(clip, text, format)
     if not timing.is_borne_out():
-        return None
-    clips = []
-    offset = first = begin = 0
+        return [None] * len(clauses)
+    clips: list[Clip | None] = []
+    offset = first = 0
+    begin: int | None = 0
     for clause in clauses:
         offset = text.index(clause, offset)
-        last, end = clip.words_up_to(text, offset + len(clause)), len(clip.audio)
-        if last <= first:
-            return None
-        if last < len(clip.marks):
-            end = samples.size(timing.pause_after(last) or 0.0, format)
-        if end <= begin:
-            return None
-        shift, seconds = begin / format.bytes_per_second, (end - begin) / format.bytes_per_second
-        marks = tuple(
-            Mark(it.offset - offset, max(0.0, it.start - shift), min(seconds, it.end - shift))
-            for it in clip.marks[first:last]
-        )
-        audio = faded(clip.audio[begin:end], format, start=begin > 0, end=end < len(clip.audio))
-        clips.append(Clip(audio, marks))
+        last, end = clip.words_up_to(text, offset + len(clause)), None
+        if last == len(clip.marks):
+            end = len(clip.audio)
+        elif last and (pause := timing.pause_after(last)):
+            end = samples.size(pause, format)
+        if begin is None or end is None or end <= begin or last <= first:
+            clips.append(None)
+        else:
+            shift, seconds = begin / format.bytes_per_second, end / format.bytes_per_second
+            marks = tuple(
+                Mark(it.offset - offset, it.start, min(it.end, seconds)).shifted(-shift)
+                for it in clip.marks[first:last]
+            )
+            audio = faded(clip.audio[begin:end], format, start=begin > 0, end=end < len(clip.audio))
+            clips.append(Clip(audio, marks))
         offset, first, begin = offset + len(clause), last, end
     return clips
 

@@ -16,8 +16,8 @@ _SPEED = ("speed", "speaking_rate", "speakingRate", "rate", "pace")
 # In seconds, at normal speed.
 #: What a letter usually takes.
 _LETTER = 0.065
-#: No voice gets through a word faster, on average.
-_WORD = 0.09
+#: No voice gets through a word faster on average, but a text's faint ends may go unmeasured.
+_WORD, _ENDS = 0.098, 0.075
 #: The longest silence, and the time that any text may take on top of its own.
 _SILENCE = 2.5
 #: What a tag may add, as a pause or a sound.
@@ -62,7 +62,7 @@ def fit_to_store(clip: Clip, text: str, format: AudioFormat, speed: float = 1.0)
     spoken = speech[-1, 1] - speech[0, 0]
     count = sum(any(map(str.isalnum, word)) for word in words.split())
     ideographs = sum(it.isalpha() and unicodedata.east_asian_width(it) == "W" for it in words)
-    if spoken + 0.03 < max(_WORD * max(count, ideographs / 2), usual / 12) / fast:
+    if spoken + _ENDS < max(_WORD * max(count, ideographs / 2), usual / 12) / fast:
         return False
     # Speech dies away. Sound that is still level at the very end was probably broken off.
     abrupt = sound.speech[-1] and sound.levels[-1] > 0.75 * sound.levels[-4:].max()

@@ -17,7 +17,7 @@ _FAINTEST, _LOUDEST = 64.0, 32000.0
 class Loudness:
     def __init__(self, audio: bytes, format: AudioFormat) -> None:
         self.seconds = len(audio) / format.bytes_per_second
-        power = np.square(samples.signal(audio, format))
+        power = np.square(samples.signal(audio, format)) if audio else np.zeros(1)
         hops = np.rint(np.arange(max(1, int(self.seconds / HOP))) * HOP * format.rate).astype(int)
         means = np.add.reduceat(power, hops) / np.diff(hops, append=len(power))
         #: Level `n` is centred on `n * HOP` seconds.

@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from voicecache._speech.audio import samples
 from voicecache._speech.audio.clip import Clip
 from voicecache._speech.audio.joins import FADE, matching_gain
+from voicecache._speech.audio.loudness import Loudness, stretches
 from voicecache._speech.audio.samples import Signal
 from voicecache.ports import AudioFormat
 
@@ -29,6 +30,8 @@ _GLIDE = 0.25
 #: Earlier voiced sound that still sets the pitch which a listener expects.
 _MEMORY = 0.15
 
+#: How many times longer than the opening another rendering of its words may be.
+_SLOWER = 1.5
 _LOWEST, _HIGHEST = 65, 420  # pitch, in Hz
 _VOICED = 0.6
 _BANDS = 14
@@ -53,7 +56,7 @@ def hand_over(opening: Clip, played: int, live: Clip, format: AudioFormat) -> Se
     rate = format.rate
     theirs = {mark.offset: mark for mark in live.marks}
     pairs = [(mark, theirs[mark.offset]) for mark in opening.marks if mark.offset in theirs]
-    if not pairs:
+    if not pairs or runs_late(opening, live, format):
         return None
     old, new = samples.signal(opening.audio, format), samples.signal(live.audio, format)
     first = played // format.sample_bytes
@@ -80,6 +83,19 @@ def hand_over(opening: Clip, played: int, live: Clip, format: AudioFormat) -> Se
         at=cut / rate,
         shift=(cut - entry + len(glide) - used) / rate,
     )
+
+
+def runs_late(opening: Clip, live: Clip, format: AudioFormat) -> bool:
+    """Whether going on where the live times end the opening's words could skip part of the rest."""
+    marks = [mark for mark in live.marks if mark.offset <= opening.marks[-1].offset]
+    if not marks:
+        return False
+    said = opening.marks[-1].end - opening.marks[0].start
+    start = live.audio[: samples.size(marks[-1].end + _HOP, format)]
+    if not len(speech := stretches(Loudness(start, format).speech)):
+        return False
+    onset, word = speech[0, 0], said / len(opening.marks)
+    return bool(marks[0].start - onset > word / 4 or marks[-1].end - onset > _SLOWER * said)
 
 
 def _best_cut(

@@ -1,0 +1,29 @@
+"""Clips that were stored before cuts were checked. Only those that look uncut are served."""
+
+import re
+
+from voicecache._speech.audio.clip import Clip, is_checked
+from voicecache._speech.audio.cuts import Timing
+from voicecache._speech.audio.loudness import Loudness
+from voicecache._speech.text.markup import without_tags
+from voicecache.ports import AudioFormat
+
+_SENTENCE_END = re.compile(r"(?:[^\W_]|(?<!\.)\.|[!?。！？।؟])[\s\"'”’»)]*\Z")
+
+
+def read_clip(text: str, format: AudioFormat, data: bytes | memoryview) -> Clip:
+    """Raises `ValueError` for a clip that may hold other words. An opening's `text` is empty."""
+    clip = Clip.from_bytes(data)
+    if not (is_checked(data) or _is_whole(clip, without_tags(text), format)):
+        raise ValueError("the clip was cut by word times that nothing checked")
+    return clip
+
+
+def _is_whole(clip: Clip, text: str, format: AudioFormat) -> bool:
+    if not text.strip() or not Loudness(clip.audio, format).speech.any():
+        return False
+    if not clip.marks or any(map(str.isalnum, text[clip.marks[-1].offset :])):
+        return True  # nothing was cut without a time for each word
+    # A sentence's last clause can have the same key as a sentence, so its times must fit too.
+    is_sentence = not text.lstrip()[0].islower() and _SENTENCE_END.search(text) is not None
+    return is_sentence and Timing(clip, text, format).is_borne_out()
