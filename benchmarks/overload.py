@@ -47,7 +47,8 @@ def messages(count: int) -> dict[str, object]:
 
 
 def speech(text: str) -> dict[str, object]:
-    return {"model": "long", "voice": "v", "input": text}
+    """About as much text as 8 MiB of PCM would say, so that the answer may be stored."""
+    return {"model": "m", "voice": "v", "response_format": "pcm", "input": text + " word" * 450}
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ async def upstream() -> None:
     async def answer(request: web.Request) -> web.StreamResponse:
         start = (await request.content.read())[:40]
         if request.path == SPEECH:
-            return web.Response(body=audio, content_type="audio/mpeg")
+            return web.Response(body=audio, content_type="audio/pcm")
         if b"stall" in start:
             await asyncio.sleep(600)
         if b"keep-alive" in start:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import ExitStack, asynccontextmanager
 
 import pytest
@@ -209,6 +210,19 @@ async def test_a_hit_past_the_share_comes_from_the_upstream():
             assert (reply.cache, reply.body == upstream.audio) == ("fwd=miss; detail=memory", True)
         await until(lambda: proxy.busy == 0)
         assert (await proxy.send(SPEECH, long, "loud-1")).cache == "hit"
+
+
+async def test_a_hit_that_has_begun_is_not_cut_for_its_age():
+    async with gateway() as (proxy, upstream):
+        long = speech("Three minutes of speech. " * 50)
+        await proxy.send(SPEECH, long, "quiet")
+        await proxy.gateway.cache.flush()
+        ahead = []
+        proxy.gateway.cache._clock = lambda: time.time() + sum(ahead)
+        async with proxy.open(SPEECH, long, "quiet") as response:
+            ahead.append(8 * 86400)
+            assert "hit" in response.headers["Cache-Status"]
+            assert await response.read() == upstream.audio
 
 
 @pytest.mark.parametrize("large", [False, True])

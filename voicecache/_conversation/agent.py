@@ -26,6 +26,7 @@ class Agent:
         tools: Iterable[Tool] = (),
     ) -> None:
         _require("cache", cache, "gate")
+        self._cache = cache
         _require("synthesizer", synthesizer, "revision", "word_times", "synthesize")
         _require("authority", authority, "check", "refresh", "watch")
         checked_name("the synthesizer's revision", synthesizer.revision)

@@ -13,7 +13,7 @@ from aiohttp import web
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
 from voicecache._gateway.admission import AdmissionControl, Reservation
-from voicecache._gateway.bodies import count_values, is_large, parse_fields, read_body
+from voicecache._gateway.bodies import Shape, count_values, is_large, parse_fields, read_body
 from voicecache._gateway.chat import ChatShape, chat_exchange
 from voicecache._gateway.delivery import Delivery
 from voicecache._gateway.exchange import MAX_ANSWER, Directives
@@ -31,7 +31,8 @@ from voicecache._responses.cache import Question
 
 #: About what a JSON value takes as a Python object, beyond its text.
 PARSED_VALUE_BYTES = 100
-_ROUTES = {"speech": (SpeechShape, speech_exchange), "chat": (ChatShape, chat_exchange)}
+_SHAPES: dict[str, type[Shape]] = {"speech": SpeechShape, "chat": ChatShape}
+_EXCHANGES = {"speech": speech_exchange, "chat": chat_exchange}
 
 
 class Proxy:
@@ -99,13 +100,12 @@ class Proxy:
     ) -> Callable[[Delivery], Awaitable[None]]:
         """Read and key the request. Its parsed body is freed on return, before any long wait."""
         upstream, directives = self._upstream(route), Directives.of(request)
-        shape, make_exchange = _ROUTES[route]
         body = await read_body(request, self._admission.config.max_body, reservation)
         async with self._scheduler.slice(context.tenant, is_large(body)) as running:
             values = 0
             for values in count_values(body):  # noqa: B007
                 await running.pause()
-            fields = parse_fields(body, shape)
+            fields = parse_fields(body, _SHAPES[route])
             await running.pause()
             sharing = self._sharing(request, principal, directives)
             if route == "chat" and (question := self._question(request, fields, directives)):
@@ -114,7 +114,7 @@ class Proxy:
                 return partial(
                     answer_question, self._cache, upstream, context, sharing, fields, question
                 )
-            exchange = make_exchange(self._core, upstream, context, sharing, fields)
+            exchange = _EXCHANGES[route](self._core, upstream, context, sharing, fields)
             reservation.hold(sys.getsizeof(exchange.text))
             return partial(self._relay.serve, context, exchange, directives.max_age)
 

@@ -18,10 +18,10 @@ from tests.runtimes.sockets.peers import (
     until,
 )
 from tests.support import context
-from voicecache import AudioFormat, InputError
+from voicecache import Agent, AllowAll, AudioFormat, InputError, Settings, VoiceCache
 from voicecache.ports import Audio
 from voicecache.runtimes.twilio import KeyPress, TwilioHandler, TwilioSink
-from voicecache.testing import check_sink, heard_words
+from voicecache.testing import FakeSynthesizer, check_sink, heard_words
 
 LONG = " ".join(f"word{number}" for number in range(200))
 
@@ -134,6 +134,19 @@ async def test_a_token_opens_its_own_call_once_and_for_a_minute(make_agent, monk
         late, now = await ring(url, "CA3"), time.time()
         monkeypatch.setattr(time, "time", lambda: now + 62)
         assert await outcome("CA3", late) == (1008, "")
+
+
+async def test_a_token_that_one_process_has_used_opens_no_call_in_another(tmp_path):
+    outcomes, token = [], None
+    for _ in range(2):
+        settings = Settings(sink_timeout=20, lookup_timeout=20)
+        async with VoiceCache(f"sqlite:///{tmp_path}/db", settings=settings) as cache:
+            agent = Agent(cache, synthesizer=FakeSynthesizer(delay=0), authority=AllowAll())
+            async with server(agent, greet) as url:
+                token = token or await ring(url, "CA1")
+                async with dial(url, "CA1", token) as phone:
+                    outcomes.append((await phone.closed(), heard_words(phone.played)))
+    assert outcomes == [(1000, "Hello."), (1008, "")]
 
 
 @pytest.mark.parametrize(

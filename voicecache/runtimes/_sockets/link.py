@@ -138,7 +138,6 @@ class Link(Generic[T]):
             await application()
         except Exception as error:
             log_failure("a call's application", error, logging.ERROR)
-            logger.debug("its traceback", exc_info=error)
             self.end(WSCloseCode.INTERNAL_ERROR, "the application failed")
         finally:
             self.end()

@@ -100,7 +100,7 @@ class TwilioHandler:
         self._identify = identify
         self._converse = converse
         self._validator = RequestValidator(auth_token)
-        self._tokens = Tokens(auth_token)
+        self._tokens = Tokens(auth_token, agent._cache)
 
     async def answer(self, request: web.Request) -> web.StreamResponse:
         """The webhook: TwiML that connects the call to `stream`."""
@@ -135,7 +135,7 @@ class TwilioHandler:
         await link.socket.prepare(request)
         match await _start_message(link):
             case {"callSid": str(sid), "streamSid": str(stream), "customParameters": dict(given)}:
-                if context := self._tokens.redeem(sid, given):
+                if context := await self._tokens.redeem(sid, given):
                     async with TwilioSink(link.send, stream) as sink:
                         async with self._agent.conversation(context, sink) as conversation:
                             call = TwilioCall(link, sink, conversation, sid)

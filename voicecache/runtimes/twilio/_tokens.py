@@ -15,16 +15,24 @@ from collections.abc import Mapping
 
 from cryptography.fernet import Fernet, InvalidToken
 
-from voicecache import Context, InputError
+from voicecache import Context, InputError, VoiceCache
+from voicecache._storage.vault import Codec, Entry
+from voicecache.ports import Key
 
 LIFETIME = 60
+#: Fernet also accepts a token up to a minute ahead of this machine's clock, and the store leaves
+#: out the last tenth of an entry's life.
+REMEMBERED = LIFETIME + 90
+KIND = "token"
+_MARK: Codec[bytes] = Codec(bytes, bytes, keep=False)
 #: Twilio keeps a custom parameter's name plus value under 500 characters.
 PART = 480
 MAX_PARTS = 16
 
 
 class Tokens:
-    def __init__(self, auth_token: str) -> None:
+    def __init__(self, auth_token: str, cache: VoiceCache) -> None:
+        self._cache = cache
         key = hmac.digest(auth_token.encode(), b"voicecache stream tokens", "sha256")
         self._fernet = Fernet(base64.urlsafe_b64encode(key))
         #: The tokens that this process has accepted, with when it may forget them, oldest first.
@@ -40,7 +48,7 @@ class Tokens:
         starts = range(0, len(token), PART)
         return {f"voicecache{place}": token[at : at + PART] for place, at in enumerate(starts)}
 
-    def redeem(self, call_sid: str, parameters: Mapping[str, object]) -> Context | None:
+    async def redeem(self, call_sid: str, parameters: Mapping[str, object]) -> Context | None:
         parts = (parameters.get(f"voicecache{place}") for place in range(MAX_PARTS))
         token = "".join(part for part in parts if isinstance(part, str))
         try:
@@ -52,6 +60,19 @@ class Tokens:
             del self._spent[old]
         if bound_to != call_sid or nonce in self._spent:
             return None
-        # Fernet accepts a token that is up to a minute ahead of this machine's clock.
-        self._spent[nonce] = now + LIFETIME + 61
-        return Context(**fields)
+        self._spent[nonce] = now + REMEMBERED
+        return None if await self._was_spent_elsewhere(nonce) else Context(**fields)
+
+    async def _was_spent_elsewhere(self, nonce: str) -> bool:
+        """Ask the store, and mark the token there. A store that fails must not stop the call."""
+        core = self._cache._core
+        # Under no tenant's name, so that a purge cannot make a token good again.
+        owner, digest = core.keys.digest(KIND)[:32], core.keys.digest((KIND, nonce))
+        key = Key(owner, KIND, owner, digest[:32], digest)
+        [found] = await core.vault.read([key], [_MARK])
+        if found.entry is None:
+            now = core.clock()
+            core.background.start(
+                core.vault.overwrite(key, _MARK, Entry(b"", now, now + REMEMBERED))
+            )
+        return found.entry is not None
