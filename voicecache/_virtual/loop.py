@@ -1,0 +1,95 @@
+"""An event loop whose clock jumps to the next timer whenever nothing is left to do.
+
+Sockets work if both of their ends are on this loop: what one end sends, the other can read before
+the clock moves. Work given to `run_in_executor` is waited out, and so is all inside `real_time`.
+"""
+
+import asyncio
+import math
+import selectors
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from typing import Any, TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+EPOCH = 1_800_000_000.0
+
+
+class Stuck(RuntimeError):
+    """A run in virtual time cannot go on."""
+
+
+class _Selector(selectors.DefaultSelector):
+    #: Reasons to wait in real time.
+    holds = 0
+    skipped = 0.0
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if self.holds:
+            return super().select(timeout)
+        # The loop always has one socket of its own, through which threads wake it.
+        sockets = len(self.get_map()) > 1
+        if sockets and (ready := super().select(None if timeout is None else 0)):
+            return ready
+        if timeout is None:
+            raise Stuck("deadlock: every task is waiting, and no timer is set")
+        self.skipped += timeout
+        return []
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """Work takes no time, unless `work_clock` measures it, as `time.process_time` would."""
+
+    def __init__(self, work_clock: Callable[[], float] = float) -> None:
+        self._waits = _Selector()
+        self._work_clock = work_clock
+        super().__init__(self._waits)
+        # Far into virtual time, the real clock's nanosecond is lost in a float's rounding.
+        self._clock_resolution = math.ulp(1e9)
+
+    def time(self) -> float:
+        return self._work_clock() + self._waits.skipped
+
+    def run_in_executor(
+        self, executor: Executor | None, func: Callable[[*Ts], T], *args: *Ts
+    ) -> asyncio.Future[T]:
+        future = super().run_in_executor(executor, func, *args)
+        self._waits.holds += 1
+        future.add_done_callback(self._thread_finished)
+        return future
+
+    def _thread_finished(self, future: object) -> None:
+        self._waits.holds -= 1
+
+    async def shutdown_default_executor(self, *timeout: float) -> None:
+        with real_time():
+            await super().shutdown_default_executor(*timeout)
+
+
+@contextmanager
+def real_time(wanted: bool = True) -> Iterator[None]:
+    """While this is entered, no wait is skipped. `real_time(False)` suspends an enclosing one."""
+    loop = asyncio.get_running_loop()
+    if not isinstance(loop, VirtualLoop):
+        yield
+        return
+    change = 1 if wanted else -1
+    loop._waits.holds += change
+    try:
+        yield
+    finally:
+        loop._waits.holds -= change
+
+
+def run_virtual(main: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, in virtual time."""
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        return runner.run(main)
+
+
+def virtual_clock() -> float:
+    """Unix time that follows the running loop. Pass it as a `VoiceCache`'s `clock`."""
+    return EPOCH + asyncio.get_running_loop().time()
