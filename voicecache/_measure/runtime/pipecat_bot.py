@@ -128,7 +128,7 @@ class _Recognizer(STTService):
     def __init__(self) -> None:
         super().__init__(settings=STTSettings(model=None, language=None), ttfs_p99_latency=0)
 
-    async def run_stt(self, audio: bytes) -> AsyncGenerator[Frame | None]:  # type: ignore[override]
+    async def run_stt(self, audio: bytes) -> AsyncGenerator[Frame | None]:
         yield None
 
 
