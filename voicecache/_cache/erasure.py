@@ -45,7 +45,10 @@ class _Search(Protocol):
     scope: Selector
 
     def matches(self, scanned: Scanned) -> bool | None:
-        """None if it cannot tell. A match may make further entries match in the next scan."""
+        """None if it cannot tell."""
+
+    def widen(self) -> None:
+        """After a scan, also look for what derives from its matches."""
 
     async def spare(self, scanned: Scanned) -> bool:
         """Take what matches out of an entry, and say whether it may now stay."""
@@ -80,6 +83,7 @@ async def erase(
     for _ in range(MAX_SCANS):
         if not await _scan(core, search, erased, seen, dry_run):
             break
+        search.widen()
         if not dry_run:
             erased.selected += await vault.purge(selected, dry_run=False)
     return erased
@@ -116,7 +120,8 @@ class _SubjectSearch:
         self._core = core
         self._subject = subject
         # Others may have been the first to hear a reply that only this subject was given.
-        self._replies: list[Passage] = []
+        self._replies: list[str] = []
+        self._replied = Passage("")
 
     def matches(self, scanned: Scanned) -> bool | None:
         key, entry, origin = scanned
@@ -127,12 +132,13 @@ class _SubjectSearch:
             return None if key.kind in _CONTENT else False
         if who in origin.contributors:
             if key.kind == "response":
-                self._replies.append(Passage(origin.text))
+                self._replies.append(origin.text)
             return True
-        if key.kind not in _SPEECH or not self._replies:
-            return False
-        spoken = Passage(origin.text)
-        return any(reply.quotes(spoken) for reply in self._replies)
+        is_speech = key.kind in _SPEECH and bool(self._replied.letters)
+        return is_speech and self._replied.quotes(Passage(origin.text))
+
+    def widen(self) -> None:
+        self._replied = Passage("\n".join(self._replies))
 
     async def spare(self, scanned: Scanned) -> bool:
         key = scanned.key
@@ -148,6 +154,7 @@ class _TextSearch:
         self.scope = scope
         self._words = words
         self._topics = {topic}
+        self._found: set[str] = set()
 
     def matches(self, scanned: Scanned) -> bool | None:
         key, entry, origin = scanned
@@ -164,8 +171,11 @@ class _TextSearch:
             or (key.kind in _SPEECH and self._words.quotes(text))
         ):
             return False
-        self._topics.add(key.topic)
+        self._found.add(key.topic)
         return True
+
+    def widen(self) -> None:
+        self._topics |= self._found
 
     async def spare(self, scanned: Scanned) -> bool:
         return False

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import accumulate
 
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[bfnrt])")
-_TAG = re.compile(r"</?[A-Za-z][^<>]*>|\[[^\[\]]*\]")
+_TAG = re.compile(r"</?[A-Za-z][^<>\n]*>|\[[^\[\]\n]*\]")
 _WORD = re.compile(r"[^\W_]+")
 
 
