@@ -23,6 +23,8 @@ from voicecache._speech.text.normalisation import normalise, speakable
 SOFT_LIMIT = 400
 #: or after twice as many inside markup that is better left whole, and here in any case.
 HARD_LIMIT = 1000
+#: After this many seconds without text, a sentence that looks finished waits for no next word.
+PAUSE = 0.6
 
 _MARK = re.compile(f"[\n<\\[{''.join(stops.ENDS)}]")
 _MARK_OR_SPACE = re.compile(f"{_MARK.pattern}|{stops.THAI_SPACE}")

@@ -21,6 +21,7 @@ from voicecache import Outcome, Refused, VoiceCacheError
 from voicecache._call.call import Call
 from voicecache._call.reply import Reply
 from voicecache.runtimes.livekit._history import SessionHistory
+from voicecache.runtimes.livekit._pauses import release_in_pauses
 
 #: Seconds between checks while audio that was handed over is still playing.
 RECHECK = 0.1
@@ -59,6 +60,7 @@ class SessionHost:
         self._of_sessions[session] = self
         session.on("speech_created", self._speech_created)
         session.once("close", self._closed)
+        release_in_pauses(session, lambda: self.call.context.locale)
         options = session.options
         options.tts_text_transforms = [self._note_text, *(options.tts_text_transforms or ())]
 

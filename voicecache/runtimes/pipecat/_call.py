@@ -17,7 +17,7 @@ from voicecache.runtimes._call import RuntimeCall
 from voicecache.runtimes.pipecat._gate import GatedOutput, GatedTTS
 from voicecache.runtimes.pipecat._pipeline import Member, PipelineHost, Replying
 from voicecache.runtimes.pipecat._responses import CachedLLM, llm_obstacle
-from voicecache.runtimes.pipecat._speech import CachedTTS
+from voicecache.runtimes.pipecat._sentences import SentenceTTS
 from voicecache.runtimes.pipecat._tools import Handler, declare
 from voicecache.runtimes.pipecat._vendors import obstacle
 
@@ -53,7 +53,7 @@ class CachedCall(RuntimeCall):
             self._core.pass_through(type(service).__name__, why)
             self._host.enlist(service, GatedTTS)
         else:
-            self._host.enlist(service, CachedTTS)._cache_speech(revision, sharing)
+            self._host.enlist(service, SentenceTTS)._cache_speech(revision, sharing)
         return service
 
     def llm(

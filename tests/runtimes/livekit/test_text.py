@@ -1,0 +1,53 @@
+"""Tags and sentence ends in a LiveKit session."""
+
+import asyncio
+
+import pytest
+
+from tests.runtimes.livekit.rig import until
+
+
+@pytest.mark.parametrize("service", ["cartesia", "openai"])
+@pytest.mark.parametrize("tag", ['<emotion value="angry"/>', "[whispers] "])
+async def test_a_tag_lasts_for_its_reply_and_no_longer(rig, service, tag):
+    line = await rig.line(service)
+    await line.say("Fix it now.")
+    rig.vendors.speech.clear()
+    await line.say(f"{tag}That is wrong. Fix it now.")
+    assert any("Fix it now." in text for text in rig.vendors.spoken)
+    assert all(text.startswith(tag.strip()) for text in rig.vendors.spoken)
+    assert line.history[-1].endswith("That is wrong. Fix it now.")
+    assert line.history[-1].count(tag.strip()) <= 1
+    rig.vendors.speech.clear()
+    await line.say("Fix it now.")
+    assert not rig.vendors.spoken
+    assert not line.errors
+
+
+@pytest.mark.parametrize(
+    ("locale", "text", "first"),
+    [
+        ("en-US", "Let me check that.", "Let me check that."),
+        ("en-US", "Let me have a look.It seems that it left", "Let me have a look."),
+        (
+            "de",
+            "Das gilt bis 7. März inkl. Versand. Und dann",
+            "Das gilt bis 7. März inkl. Versand.",
+        ),
+        ("th", "สวัสดีครับ พัสดุของคุณ", "สวัสดีครับ"),
+    ],
+)
+async def test_a_finished_sentence_does_not_wait_for_the_rest(rig, locale, text, first):
+    async def written():
+        yield text
+        await resume.wait()
+
+    line, resume = await rig.line("openai"), asyncio.Event()
+    line.call.switch(line.call.context.replace(locale=locale))
+    saying = asyncio.create_task(line.say(written()))
+    try:
+        await until(lambda: rig.vendors.spoken)
+    finally:
+        resume.set()
+        await saying
+    assert rig.vendors.spoken[0] == first
