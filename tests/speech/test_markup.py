@@ -122,11 +122,12 @@ async def test_the_tags_of_what_was_said_before_stay_in_force():
     assert [it.text for it in voice.requests] == [f"{ANGRY}Three."]
 
 
+@pytest.mark.parametrize("styled", [f"{SLOW}{{}}</prosody>", f"{ANGRY}{{}}", "[whispers] {}"])
 @virtual
-async def test_word_times_are_of_the_written_text_live_and_stored():
+async def test_word_times_are_of_the_written_text_live_and_stored(styled):
     async with open_cache() as cache:
         for source in ["computed", "hit"]:
-            text = f"{SLOW}That is wrong. Fix it now. Go.</prosody>"
+            text = styled.format("That is wrong. Fix it now. Go.")
             (_, piece, _), _ = await speak(cache, context(), FakeSynthesizer(), text)
             assert (piece.text, piece.source) == ("Fix it now.", source)
             assert [word.text for word in piece.words] == ["Fix", "it", "now."]

@@ -1,6 +1,7 @@
 """Tags and sentence ends in a LiveKit session."""
 
 import asyncio
+from xml.etree import ElementTree
 
 import pytest
 
@@ -51,3 +52,11 @@ async def test_a_finished_sentence_does_not_wait_for_the_rest(rig, locale, text,
         resume.set()
         await saying
     assert rig.vendors.spoken[0] == first
+
+
+async def test_a_long_document_is_sent_as_valid_documents(rig):
+    sentences = [f"This is sentence number {n} of a rather long notice." for n in range(32)]
+    line = await rig.line("openai")
+    await line.say(f'<?xml version="1.0"?><speak>{" ".join(sentences)}</speak>')
+    said = " ".join("".join(ElementTree.fromstring(it).itertext()) for it in rig.vendors.spoken)
+    assert sorted(said.split()) == sorted(" ".join(sentences).split())
