@@ -14,9 +14,11 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from typing import Any
+from unittest import mock
 
+import numpy as np
 import redis.asyncio
 from redis_process import redis_process
 
@@ -79,6 +81,63 @@ async def first_frame(
         async for _ in frames:
             pass
     return seconds, piece.source
+
+
+class PlainClient:
+    """Stands in for the store's transport, with redis-py's own commands."""
+
+    def __init__(self, client: redis.asyncio.Redis, checked: bool) -> None:
+        self._client, self._checked = client, checked
+
+    async def call(self, tag: str, command: Any, write: bool = False) -> Any:
+        words = command.decode().split("\r\n")[2::2] if isinstance(command, bytes) else command
+        if not self._checked:
+            return await self._client.execute_command(*words)
+        # The client hides its connections, so each read must ask whether the server restarted.
+        pipeline = self._client.pipeline(transaction=False).script_exists("0" * 40)
+        return (await pipeline.execute_command(*words).execute())[1]
+
+
+async def transport() -> None:
+    """Hits through redis-py's own commands over hits through our transport, taken in turns."""
+    texts, who = [f"Your order is waiting at desk {number}." for number in range(20)], caller()
+
+    async def burst(cache: VoiceCache, size: int, format: AudioFormat) -> tuple[float, float]:
+        async def first(text: str) -> None:
+            speaking = cache.speech.speak(who, Noise(), text, format=format, sharing=Sharing.TENANT)
+            async with speaking as speech:
+                piece = await anext(speech)
+                await anext(aiter(piece))
+                assert piece.source is Source.HIT
+
+        cpu, wall = time.thread_time(), time.perf_counter()
+        await asyncio.gather(*map(first, texts[:size]))
+        return time.thread_time() - cpu, time.perf_counter() - wall
+
+    with redis_process() as (url, _), ExitStack() as patches:
+        async with AsyncExitStack() as stack:
+            client = await stack.enter_async_context(redis.asyncio.Redis.from_url(url))
+            names, caches = ("ours", "redis-py", "redis-py with the restart check"), []
+            for name in names:
+                cache = open_cache(url, memory_bytes=0, lookup_timeout=5)
+                caches.append(await stack.enter_async_context(cache))
+                if name != "ours":
+                    servers = cache._open.opened.store._servers  # type: ignore[attr-defined]
+                    plain = PlainClient(client, checked="check" in name)
+                    patches.enter_context(mock.patch.object(servers, "call", plain.call))
+            for format in (PHONE, AudioFormat(24000)):
+                for text in texts:
+                    await first_frame(caches[0], who, Noise(), text, format)
+                await caches[0].flush()
+                for size in (1, 20):
+                    rounds = range(2000 // size)
+                    runs = [[await burst(it, size, format) for it in caches] for _ in rounds]
+                    (cpu, wall), *others = np.median(runs, axis=0)
+                    for name, (its_cpu, its_wall) in zip(names[1:], others, strict=True):
+                        print(
+                            f"{3 * format.bytes_per_second // 1000} kB, {size} at once, {name}: "
+                            f"CPU {its_cpu / cpu:.2f} times ours, wall {its_wall / wall:.2f}"
+                        )
 
 
 async def hit() -> None:
@@ -256,6 +315,7 @@ async def scale(kind: str, sizes: Sequence[int] = (10_000, 100_000)) -> None:
 
 PARTS: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {
     "hit": hit,
+    "transport": transport,
     "pause": lambda: outage("pause"),
     "kill": lambda: outage("kill"),
     "flush": lambda: outage("flush"),

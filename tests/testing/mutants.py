@@ -22,6 +22,7 @@ from voicecache._fills.fills import Fill
 from voicecache._model.authority import LeasedAuthority
 from voicecache._model.background import Background
 from voicecache._model.keys import Keys
+from voicecache._storage.journal import Journal
 from voicecache._storage.memory import MemoryStore
 from voicecache._tools.cache import ToolCache
 from voicecache._tools.epochs import Epochs
@@ -198,6 +199,11 @@ async def a_lost_acknowledgement_shuts_the_barrier_for_good(real, self, gate):
 def history_left_out_of_the_key(real, self, **options):
     asked = max(at for at, message in enumerate(self.messages) if message.role == "user")
     return real(dataclasses.replace(self, messages=self.messages[asked:]), **options)
+
+
+@mutant(5, Journal, "_is_behind", "store/rollback")
+def lost_notes_are_not_written_back(real, self):
+    return not self._claimed
 
 
 @mutant(11, Epochs, "affected")

@@ -39,6 +39,8 @@ LIFE = 10 * 365 * 86400
 PATIENCE = 5.0
 #: Beyond `purge_bound`, the time for another process to reconnect and write its notes back.
 RECONNECT_SECONDS = 1.0
+#: An idle process with no notes reads once in so many `purge_bound`s, to learn of new ones.
+IDLE_BOUNDS = 10
 #: It is read again after so much is stored, so that a store that evicts by use never picks it.
 READ_EVERY_BYTES = 2**19
 #: The entries that are tried, to tell whose a store without a journal is.
@@ -95,6 +97,8 @@ class Journal:
 
     async def open(self) -> None:
         """Raises if the store is under another secret. One that is down is checked later."""
+        if self._opened.owned:
+            self._start_watching()
         try:
             if self._opened.reachable:
                 await self.verify()
@@ -131,7 +135,7 @@ class Journal:
 
     def hand_over(self) -> None:
         """Start a last read, so that no note is lost with this process."""
-        if self._watching:
+        if self._has_orders:
             self.attend(READ_EVERY_BYTES)
 
     async def refresh(self) -> None:
@@ -187,11 +191,21 @@ class Journal:
         except StoreError:
             pass  # the store's trouble is logged where it arises, and the next read tries again
 
+    @property
+    def _has_orders(self) -> bool:
+        return not self._notes.keys() <= {_GONE}
+
+    def _start_watching(self) -> None:
+        if not (self._watching or self._opened.exclusive):
+            self._watching = True
+            self._background.start(self._watch(), daemon=True)
+
     async def _watch(self) -> None:
-        """A process with notes reads even while idle: it may be the only one that has them."""
+        """Read even while idle, since this may be the only process that has the notes."""
         while True:
-            self.attend()
             await asyncio.sleep(self._bound / 2)
+            if self._has_orders or self._monotonic() - self.seen >= IDLE_BOUNDS * self._bound:
+                self.attend()
 
     async def _read(self, ask: Callable[..., Awaitable[object]]) -> bool:
         sent, answers = self._monotonic(), {}
@@ -238,9 +252,8 @@ class Journal:
         if len(self._notes) > MAX_NOTES:
             newest = sorted(self._notes, key=lambda it: (it in (ON, OFF), self._notes[it], it))
             self._notes = {name: self._notes[name] for name in newest[-MAX_NOTES:]}
-        if not (self._watching or self._opened.exclusive or self._notes.keys() <= {_GONE}):
-            self._watching = True
-            self._background.start(self._watch(), daemon=True)
+        if self._has_orders:
+            self._start_watching()
 
     def _is_behind(self) -> bool:
         return self._stored[1] != self._notes

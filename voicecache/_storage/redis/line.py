@@ -3,7 +3,8 @@
 The client's own `execute_command` takes a connection for each command and retries. Neither suits
 us: a burst of lookups would open hundreds of connections inside their deadline, and a replayed
 write could bring back an invalidation token that has since been replaced. Here a command is sent
-at most once, and those that find every lane busy go out together.
+at most once, those that find every lane busy go out together, and the check for a restart is made
+once for each connection. `benchmarks/fleet.py transport` compares this with the plain client.
 """
 
 import asyncio

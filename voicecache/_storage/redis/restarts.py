@@ -12,6 +12,7 @@ import re
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from itertools import groupby
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection
@@ -84,13 +85,10 @@ class Restarts:
                 controls = {it for it in names if (key := key_of(it)) and key.kind in kept.KINDS}
                 await _ask(connection, [("PERSIST", name) for name in controls])
                 if restarted:
-                    lives = await _ask(connection, [("PTTL", name) for name in names])
-                    doomed = [
-                        name
-                        for name, life in zip(names, lives, strict=True)
-                        if life >= 0 or name.endswith(b":fence")
-                    ]
-                    dropped += sum(await _ask(connection, [("UNLINK", name) for name in doomed]))
+                    shards = groupby(sorted(names), lambda name: name.partition(b"}")[0])
+                    batches = [list(shard) for _, shard in shards]
+                    drops = [("EVAL", scripts.DROP, len(it), *it) for it in batches]
+                    dropped += sum(await _ask(connection, drops))
             await _ask(connection, [("SCRIPT", "LOAD", mark)])
         if dropped:
             logger.warning("Redis restarted or failed over, so %d keys were dropped", dropped)

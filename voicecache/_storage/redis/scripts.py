@@ -29,6 +29,16 @@ return redis.call('SET', KEYS[1], unpack(ARGV))"""
 WRITABLE = """#!lua flags=allow-oom
 return 1"""
 
+#: Deletes and counts KEYS, but for the kept records, which have no expiry.
+DROP = """#!lua flags=allow-oom
+local dropped = 0
+for _, name in ipairs(KEYS) do
+  if name:sub(-6) == ':fence' or redis.call('PTTL', name) >= 0 then
+    dropped = dropped + redis.call('UNLINK', name)
+  end
+end
+return dropped"""
+
 #: A pinned entry has no expiry in Redis, so `volatile` policies do not evict it. KEYS[1] holds the
 #: shard's pinned entries, scored by when they end, and KEYS[2] is the entry to add.
 PIN = """#!lua flags=allow-oom

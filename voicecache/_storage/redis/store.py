@@ -11,17 +11,11 @@ import asyncio
 import contextlib
 import math
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from typing import Any
 
 from redis.exceptions import (
-    AuthenticationError,
-    MovedError,
     NoPermissionError,
-    ReadOnlyError,
-    RedisClusterException,
-    RedisError,
-    ResponseError,
 )
 
 from voicecache._model.errors import StoreError
@@ -30,6 +24,7 @@ from voicecache._storage import kept
 from voicecache._storage.redis import scripts
 from voicecache._storage.redis.line import LANES, Command, Line, packed_words
 from voicecache._storage.redis.names import PREFIX, key_of, name_of, shard_name, tag_of
+from voicecache._storage.redis.problems import FAILURES, IS_CLUSTER, mistake, problem, store_errors
 from voicecache._storage.redis.restarts import SCAN_COUNT, STEP_TIMEOUT
 from voicecache._storage.redis.servers import Cluster, Server
 from voicecache._storage.selection import Selection
@@ -43,9 +38,6 @@ SCAN_BATCH = 64
 #: A scan that the server filters costs about a tenth of one whose keys all come here.
 MAX_SCANS = 8
 _PURGING = b"!"
-_ACL = f"~{PREFIX}:* +@all -@dangerous"
-_IS_CLUSTER = "this Redis is a cluster: use a redis+cluster:// URL"
-_FAILURES = (RedisError, RedisClusterException, OSError)
 
 
 class RedisStore:
@@ -56,16 +48,21 @@ class RedisStore:
         """Open connections ahead of the first call. A mistake raises; an outage gives False."""
         try:
             async with asyncio.timeout(STEP_TIMEOUT):
-                await _all([self._check_server(line) for line in await self._servers.primaries()])
-                self._servers.restarts.marked = True
-                await self._touch(kept.JOURNAL)  # a write, which an ACL may bar
-                tags = {self._servers.node(tag): tag for tag in self._tags(kept.JOURNAL.tenant)}
-                reads = [(tag, ("EXISTS", _fence_name(tag))) for tag in [*tags.values()] * LANES]
-                await _all([self._servers.call(*read) for read in reads])
-        except _FAILURES as error:
-            if mistake := _mistake(error):
-                raise StoreError(mistake) from None
-            logger.warning("starting without the store: %s", _problem(error))
+                servers, journal = self._servers, kept.JOURNAL
+                checks = [self._check_server(line) for line in await servers.primaries()]
+                tags = {servers.node(tag): tag for tag in self._tags(journal.tenant)}
+                openings = [
+                    servers.call(tag, ("EXISTS", _fence_name(tag)), write=write)
+                    for tag in tags.values()
+                    for write in [True, False] * LANES
+                ]
+                # The touch writes, which an ACL may bar.
+                await _all([*checks, *openings, self._touch(journal)])
+                servers.restarts.marked = True
+        except FAILURES as error:
+            if cause := mistake(error):
+                raise StoreError(cause) from None
+            logger.warning("starting without the store: %s", problem(error))
             return False
         return True
 
@@ -80,15 +77,15 @@ class RedisStore:
             fence, *values = await self._servers.call(tag, packed_words(["MGET", *names]))
             if fence is None:
                 fence, *values = await self._servers.call(tag, _read(keys[0], names, "read"))
-        except _FAILURES as error:
-            raise StoreError(_problem(error)) from None
+        except FAILURES as error:
+            raise StoreError(problem(error)) from None
         if fence.startswith(_PURGING):
             doomed = _doomed(keys[0].tenant, fence)
             values = [None if key in doomed else it for key, it in zip(keys, values, strict=True)]
         return values, fence
 
     async def touch(self, key: Key) -> bytes:
-        with _store_errors():
+        with store_errors():
             return await self._touch(key)
 
     async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
@@ -102,12 +99,13 @@ class RedisStore:
         else:
             names = _fence_name(tag), name_of(tag, key)
             command = ("EVAL", scripts.PUT, 2, *names, fence, value, life)
-        with _store_errors():
-            return bool(await self._servers.call(tag, command, write=True))
+        with store_errors():
+            # A marker goes with the reads, ahead of any uploads and purges.
+            return bool(await self._servers.call(tag, command, write=fence is not None))
 
     async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
         doomed = Selection(selectors)
-        with _store_errors():
+        with store_errors():
             if dry_run:
                 return len({key async for keys in self._matches(doomed) for key in keys})
             count = 0
@@ -119,7 +117,7 @@ class RedisStore:
         raise StoreError("Redis kept losing the purge's fence; run the purge again")
 
     async def scan(self, selector: Selector) -> AsyncIterator[Sequence[tuple[Key, bytes]]]:
-        with _store_errors():
+        with store_errors():
             async for keys in self._scan(selector.tenant, selector[1:]):
                 for at in range(0, len(keys), SCAN_BATCH):
                     batch = keys[at : at + SCAN_BATCH]
@@ -127,7 +125,7 @@ class RedisStore:
                     yield [it for it in zip(batch, values, strict=True) if it[1] is not None]
 
     async def delete(self, keys: Sequence[Key]) -> None:
-        with _store_errors():
+        with store_errors():
             await self._for_each("UNLINK", keys)
 
     async def pin(self, keys: Sequence[Key]) -> None:
@@ -135,19 +133,19 @@ class RedisStore:
             command = "EVAL", scripts.PIN, 2, shard_name(tag, "pins"), name_of(tag, key)
             return self._servers.call(tag, command, write=True)
 
-        with _store_errors():
+        with store_errors():
             for at in range(0, len(keys), SCAN_COUNT):
                 await _all([call(self._tag(key), key) for key in keys[at : at + SCAN_COUNT]])
 
     async def pinned(self, tenant: str) -> Sequence[Key]:
         reads = [(tag, ("ZRANGE", shard_name(tag, "pins"), 0, -1)) for tag in self._tags(tenant)]
-        with _store_errors():
+        with store_errors():
             shards = await _all([self._servers.call(*read, write=True) for read in reads])
         return [key for names in shards for name in names if (key := key_of(name))]
 
     async def usage(self) -> Mapping[str, Usage]:
         usage: dict[str, Usage] = {}
-        with _store_errors():
+        with store_errors():
             async for keys in self._scan("*"):
                 for key, size in zip(keys, await self._for_each("STRLEN", keys), strict=True):
                     if size:
@@ -157,7 +155,7 @@ class RedisStore:
 
     async def sample(self, count: int) -> list[Key]:
         found: list[Key] = []
-        with _store_errors():
+        with store_errors():
             async for keys in self._scan("*"):
                 found += keys
                 if len(found) >= count:
@@ -175,11 +173,10 @@ class RedisStore:
         return bytes(fence)
 
     async def _check_server(self, line: Line) -> None:
-        await line.call(("EVAL", scripts.WRITABLE, 0))
         with contextlib.suppress(NoPermissionError):
             info = bytes(await line.call(("INFO", "cluster", "memory")))
             if b"cluster_enabled:1" in info and isinstance(self._servers, Server):
-                raise StoreError(_IS_CLUSTER)
+                raise StoreError(IS_CLUSTER)
             if b"maxmemory_policy:allkeys" in info:
                 logger.warning("Redis may evict warmed speech: set maxmemory-policy volatile-lfu")
 
@@ -199,7 +196,7 @@ class RedisStore:
                         held &= await self._mark(doomed.tenant, "renew", line)
                         renewed = loop.time()
         except BaseException:
-            with contextlib.suppress(*_FAILURES):
+            with contextlib.suppress(*FAILURES):
                 await self._mark(doomed.tenant, "end", line)
             raise
         return count, await self._mark(doomed.tenant, "end", line) and held
@@ -275,39 +272,3 @@ async def _all(calls: Sequence[Any]) -> list[Any]:
         if isinstance(result, BaseException):
             raise result
     return results
-
-
-@contextlib.contextmanager
-def _store_errors() -> Iterator[None]:
-    try:
-        yield
-    except _FAILURES as error:
-        raise StoreError(_problem(error)) from None
-
-
-def _mistake(error: BaseException) -> str | None:
-    """What is wrong with the address or the server, if waiting would not mend it."""
-    cause = error.__cause__ or error if isinstance(error, RedisClusterException) else error
-    said = str(error)
-    if isinstance(cause, AuthenticationError):
-        return "Redis refused the user name or the password"
-    if "Cluster mode is not enabled" in said:
-        return "this Redis is not a cluster: use a redis:// URL"
-    if not isinstance(cause, ResponseError):
-        return None
-    if isinstance(cause, MovedError):
-        return _IS_CLUSTER
-    if isinstance(cause, ReadOnlyError):
-        return "this Redis is a replica: use the address of its primary"
-    if isinstance(cause, NoPermissionError) or "user executing" in said or "ACL" in said:
-        return f"this user's ACL bars the cache, which needs {_ACL} ({_problem(cause)})"
-    if "compiling script" in said or "unknown command" in said:
-        return f"the store needs Redis 7.0 or later, or Valkey, with scripts ({_problem(cause)})"
-    return "Redis has no database of the number in the URL" if "DB index" in said else None
-
-
-def _problem(error: BaseException) -> str:
-    if isinstance(error, TimeoutError):
-        return "Redis did not answer in time"
-    # A server's error can quote the arguments of a command.
-    return f"Redis: {str(error).partition(', with args')[0][:200] or type(error).__name__}"
