@@ -1,6 +1,7 @@
 """Response, speech and tool caches for voice agents, safe under barge-in and revocation."""
 
 from voicecache._cache.voice_cache import VoiceCache
+from voicecache._call.ahead.report import AheadReport
 from voicecache._call.reply import Part
 from voicecache._conversation.agent import Agent
 from voicecache._conversation.conversation import Conversation
@@ -24,6 +25,7 @@ from voicecache.ports import AudioFormat
 
 __all__ = [
     "Agent",
+    "AheadReport",
     "AllowAll",
     "AudioFormat",
     "Context",

@@ -54,6 +54,8 @@ class Prometheus:
         self._matches = counter("matches", "Questions to the semantic tier.", "kind", "outcome")
         self._purged = counter("purged_entries", "Entries that this process purged.")
         self._trips = counter("breaker_trips", "Times that a breaker opened.", "reason")
+        self._ahead = counter("ahead", "Work done ahead, by what came of it.", "kind", "outcome")
+        self._ahead_saved = counter("ahead_saved_seconds", "Waiting that it saved.", "kind")
         self._saved = {
             kind: counter(f"saved_{unit}", f"The {unit.replace('_', ' ')} that reuse saved.")
             for kind, unit in _SAVED.items()
@@ -78,6 +80,9 @@ class Prometheus:
                 self._uses.labels(kind, outcome).inc()
                 if outcome in _SAVING and kind in self._saved:
                     self._saved[kind].inc(event.amount)
+            case "ahead":
+                self._ahead.labels(kind, outcome).inc()
+                self._ahead_saved.labels(kind).inc(event.seconds)
             case "refusal":
                 self._refusals.labels(outcome, event.reason).inc()
             case "fill":

@@ -11,6 +11,7 @@ from typing import Protocol
 from voicecache._cache.passages import Passage
 from voicecache._fills import audience
 from voicecache._fills.core import Core
+from voicecache._guesses import habits
 from voicecache._model.context import checked_name
 from voicecache._model.errors import InputError
 from voicecache._model.keys import BLANK
@@ -20,7 +21,7 @@ from voicecache.ports import Key, Selector
 
 _SPEECH = ("speech", "opening")
 #: The kinds of entry that hold words.
-_CONTENT = (*_SPEECH, "response", "tool")
+_CONTENT = (*_SPEECH, "response", "tool", habits.KIND)
 #: Calls go on during a purge, and may keep storing the purged text anew.
 MAX_SCANS = 4
 
@@ -128,6 +129,8 @@ class _SubjectSearch:
         who = self._core.keys.contributor(key, self._subject)
         if key.kind == audience.KIND:
             return None if entry is None else who in audience.RECORD.decode(bytes(entry.value))
+        if key.kind == habits.KIND and entry is not None:
+            return bool(habits.due_to(self._core, key, bytes(entry.value), self._subject))
         if origin is None:
             return None if key.kind in _CONTENT else False
         if who in origin.contributors:
@@ -142,6 +145,8 @@ class _SubjectSearch:
 
     async def spare(self, scanned: Scanned) -> bool:
         key = scanned.key
+        if key.kind == habits.KIND:
+            return await habits.unlearn(self._core, key, self._subject)
         return key.kind == audience.KIND and await audience.uncount(self._core, key, self._subject)
 
 

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
+from weakref import WeakValueDictionary
 
 from voicecache._cache.erasure import Erased, erase
 from voicecache._fills.core import Core
+from voicecache._guesses.habits import Habits
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError, VoiceCacheError
 from voicecache._model.events import Event, Events
@@ -33,6 +35,8 @@ class _Open:
     responses: ResponseCache
     speech: SpeechCache
     tools: ToolCache
+    #: For the tenants that have a call open.
+    habits: WeakValueDictionary[str, Habits] = field(default_factory=WeakValueDictionary)
 
 
 class VoiceCache:
@@ -144,6 +148,10 @@ class VoiceCache:
         """The entries and bytes in the store, by kind."""
         usage = await self._open.opened.store.usage()
         return {kind: usage[kind] for kind in sorted(usage) if kind != kept.SWITCH}
+
+    def _habits(self, tenant: str) -> Habits:
+        known = self._open.habits
+        return known.get(tenant) or known.setdefault(tenant, Habits(self._core, tenant))
 
     @property
     def _core(self) -> Core:

@@ -3,10 +3,12 @@
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Protocol
 
 from voicecache._cache.voice_cache import VoiceCache
+from voicecache._call.ahead.preparation import Drafting
+from voicecache._call.ahead.work import WorkAhead
 from voicecache._call.opening import CacheHandle
 from voicecache._call.reply import Reply
 from voicecache._call.tools import Offer, Reading, check_invalidates
@@ -52,6 +54,7 @@ class Call:
         host: Host,
         *,
         hosted: bool = False,
+        drafting: Drafting | None = None,
     ) -> None:
         self._id = new_call()
         self._context = in_call(context, self._id)
@@ -70,6 +73,9 @@ class Call:
         self._watches: dict[Context, Callable[[], None]] = {}
         self._reads: set[str] = set()
         self._warned: set[str] = set()
+        #: Prepared work runs with these, as a runtime's services may find their clients there.
+        self.variables = copy_context()
+        self.ahead = WorkAhead(self, drafting) if drafting and cache.settings.ahead else None
 
     def open(self) -> None:
         self.closed = False
@@ -81,6 +87,17 @@ class Call:
         self.stops += 1
         self.supersede()
         self._unwatch(but=None)
+        self.drop_prepared()
+
+    async def drain(self) -> None:
+        """After `close`, wait for the writes that have started, and for prepared work to end."""
+        await self.writes.settle()
+        if self.ahead is not None:
+            await self.ahead.aclose()
+
+    def drop_prepared(self) -> None:
+        if self.ahead is not None:
+            self.ahead.drop()
 
     @property
     def context(self) -> Context:
@@ -102,9 +119,10 @@ class Call:
         *,
         sharing: Sharing = Sharing.SUBJECT,
         interruptible: bool = True,
+        ahead: bool = False,
     ) -> Reply:
         """A new reply. `current` adds the host's own view of whether it has the floor."""
-        reply = Reply(self, current, sharing, interruptible)
+        reply = Reply(self, current, sharing, interruptible and not ahead, ahead)
         self._replies.add(reply)
         return reply
 
@@ -117,6 +135,7 @@ class Call:
         """Interrupt through the host: audio that is merely dropped would stay in its history."""
         self.stops += 1
         self.supersede()
+        self.drop_prepared()
         self.host.interrupt(outcome, reason)
 
     def switch(self, context: Context) -> None:
@@ -136,6 +155,8 @@ class Call:
         _running_tool.get({}).pop(self, None)
         self._context = new
         self._watch(new)
+        if new != old:
+            self.drop_prepared()
         if old.anonymous:
             self.writes.logged_in(old.subject, new.subject)
         if _same_access(old, new):

@@ -127,6 +127,7 @@ async def _write(
             timeout=declared.timeout,
         )
         call.writes.add(identity, write)
+        call.drop_prepared()
     use.write = write
     reply.writes.append(write)
     result = await write

@@ -30,6 +30,9 @@ class Prompt(Protocol):
     def only(self, messages: Sequence[int], tools: Sequence[int]) -> Self:
         """The same request with just the messages and tools at these places."""
 
+    def extended(self, messages: Sequence[Message]) -> Self:
+        """The same request with further messages. Sending it must fire no event of the host's."""
+
     def send(self) -> AsyncIterator[str | ToolCall | Done]: ...
 
 

@@ -8,11 +8,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from voicecache._call.ahead.report import Tally
 from voicecache._call.dispatch import CUT_SHORT, NO_SUCH_TOOL
 from voicecache._call.prompt import Model, Prompt
 from voicecache._call.tools import Reading, Writing
 from voicecache._model.context import Context
 from voicecache._model.errors import Refused
+from voicecache._model.events import Events
 from voicecache._model.gate import Gate
 from voicecache._model.outcomes import Outcome, Sharing, Source
 from voicecache._responses.cache import is_json_object
@@ -57,6 +59,7 @@ class Reply:
         current: Callable[[], bool] | None,
         sharing: Sharing,
         interruptible: bool,
+        ahead: bool,
     ) -> None:
         self.call = call
         self.context = call.context
@@ -78,6 +81,8 @@ class Reply:
         #: The tools that were kept from the latest step, and the ids of its broken proposals.
         self._withheld: set[str] = set()
         self._broken: set[str] = set()
+        #: What was prepared for this reply, once its first step has begun.
+        self.ahead: Tally | None = None
         # Weakly, or a reply and its gates would wait for the cycle collector.
         held, gates = weakref.ref(self), call.cache.wanted.gate
         #: The checks before a frame or a write.
@@ -89,7 +94,10 @@ class Reply:
         if call.hosted:
             stops = self._stops
             self.work_gate = gates(self.context, call.authority, lambda: call.stops == stops)
-            self.work_gate._lineage = self.gate._lineage
+        self.lineage = self.work_gate._lineage = self.gate._lineage
+        self.lineage.prepared, self.lineage.ahead = call.ahead and call.ahead.fills, ahead
+        if ahead:
+            self.gate._events = self.work_gate._events = Events(None)
 
     # The gate
 
@@ -147,6 +155,9 @@ class Reply:
         Dispatching one does not run it, and tells the model why.
         """
         cache, offered = await self.call.cache.get(), prompt.tools
+        ahead, asked = None if self.lineage.ahead else self.call.ahead, prompt
+        if ahead is not None:
+            prompt = await ahead.claim(self, model, prompt) or prompt
         sharing, alone = self.sharing, model.alone(prompt)
         if alone is not None:
             prompt, sharing = alone, sharing if sharing is Sharing.NONE else Sharing.TENANT
@@ -178,12 +189,16 @@ class Reply:
                 raise
             except Exception as error:
                 failure = error
+                if self.call.ahead is not None:
+                    self.call.ahead.model_failed()
         if failure is not None or step.truncated:
             writes = {it.name for it in prompt.tools if isinstance(it.declared, Writing)}
             calls = [_well_formed(it) for it in (*calls, *step._dropped) if it.name in writes]
             self._broken.update(call.id for call in calls)
         elif not calls and alone is None:
             self._answered("".join(text))
+        if ahead is not None and failure is None and not calls and self.has_floor:
+            ahead.agent_says("".join(text).strip(), (model, asked))
         for call in calls:
             yield call
         if failure is not None:
@@ -208,7 +223,7 @@ class Reply:
 
     def written_as(self, text: str) -> None:
         """The text so far, before the runtime's transforms. A purge finds speech by it too."""
-        self.gate._lineage.written = text
+        self.lineage.written = text
 
     @asynccontextmanager
     async def speak(

@@ -36,11 +36,15 @@ class Reading:
     revision: str
     ttl: float
     sharing: Sharing = Sharing.SUBJECT
+    #: It may run for a reply that is only being prepared.
+    ahead: bool = False
     timeout: float = 30.0
 
     def __post_init__(self) -> None:
         checked_name("revision", self.revision)
         checked_seconds("ttl", self.ttl)
+        if not isinstance(self.ahead, bool):
+            raise InputError("ahead must be True or False")
         checked_seconds("timeout", self.timeout)
         object.__setattr__(self, "sharing", checked_sharing(self.sharing))
 

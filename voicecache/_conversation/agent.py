@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._call.tools import check_invalidates
-from voicecache._conversation.conversation import AgentParts, Conversation
+from voicecache._conversation.answer import AgentParts
+from voicecache._conversation.conversation import Conversation
 from voicecache._conversation.tool import Tool
 from voicecache._model.context import Context, checked_name
 from voicecache._model.errors import InputError

@@ -2,22 +2,57 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._call.dispatch import NO_SUCH_TOOL, dispatch
 from voicecache._call.prompt import Model
 from voicecache._call.reply import Reply
 from voicecache._call.tools import Offer, ToolUse
 from voicecache._conversation.history import History, Passage, Record
+from voicecache._conversation.metronome import Metronome
 from voicecache._conversation.tool import Tool
+from voicecache._model.context import Context
 from voicecache._model.errors import Refused
 from voicecache._model.events import log_failure
 from voicecache._model.outcomes import Outcome
-from voicecache.ports import Done, Message, ModelRequest, Responder, ToolCall
+from voicecache.ports import (
+    Authority,
+    Done,
+    Message,
+    ModelRequest,
+    Responder,
+    Synthesizer,
+    ToolCall,
+)
 
 MAX_STEPS = 12
 MAX_CALLS = 32
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class AgentParts:
+    """What all the conversations of an agent have in common."""
+
+    cache: VoiceCache
+    synthesizer: Synthesizer
+    authority: Authority
+    responder: Responder | None
+    instructions: str
+    tools: Sequence[Tool]
+    metronome: Metronome = field(default_factory=Metronome)
+
+    def prompt(self, context: Context, history: Sequence[Message]) -> "AgentPrompt":
+        assert self.responder is not None
+        opening = [Message(role="system", content=self.instructions)] if self.instructions else []
+        return AgentPrompt(
+            responder=self.responder,
+            messages=(*opening, *history),
+            offered=tuple(tool for tool in self.tools if tool._is_offered(context)),
+            locale=context.locale,
+            cache_salt=self.cache._core.keys.salt(context.tenant),
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -46,6 +81,10 @@ class AgentPrompt:
         kept = History.renumbered([self.messages[at] for at in messages])
         return replace(self, messages=tuple(kept), offered=tuple(self.offered[at] for at in tools))
 
+    def extended(self, messages: Sequence[Message]) -> Self:
+        calls = sum(len(message.tool_calls) for message in self.messages)
+        return replace(self, messages=(*self.messages, *History.renumbered(messages, calls)))
+
     def send(self) -> AsyncIterator[str | ToolCall | Done]:
         contracts = tuple(tool._contract for tool in self.offered)
         return self.responder.respond(
@@ -62,9 +101,7 @@ class AgentPrompt:
 class Answer:
     reply: Reply
     model: Model
-    responder: Responder
-    instructions: str
-    tools: Sequence[Tool]
+    agent: AgentParts
     history: History
     record: Record
     done: bool = False
@@ -76,7 +113,8 @@ class Answer:
             if len(self.record.steps) == MAX_STEPS:
                 raise Refused(Outcome.FAILED, "too_many_steps")
             await reply.before_step()
-            prompt, passage, calls = self._prompt(), Passage(), []
+            prompt = self.agent.prompt(context, self.history.up_to(self.record))
+            passage, calls = Passage(), []
             self.record.steps.append(passage)
             async with aclosing(reply.step(self.model, prompt)) as step:
                 async for item in step:
@@ -95,17 +133,6 @@ class Answer:
             yield "\n"  # ends the sentence, so that it is spoken while the tools run
             for call in calls:
                 await self._use(call, prompt, passage)
-
-    def _prompt(self) -> AgentPrompt:
-        context = self.reply.context
-        opening = [Message(role="system", content=self.instructions)] if self.instructions else []
-        return AgentPrompt(
-            responder=self.responder,
-            messages=(*opening, *self.history.up_to(self.record)),
-            offered=tuple(tool for tool in self.tools if tool._is_offered(context)),
-            locale=context.locale,
-            cache_salt=self.reply.call.cache.wanted._core.keys.salt(context.tenant),
-        )
 
     async def _use(self, call: ToolCall, prompt: AgentPrompt, passage: Passage) -> None:
         use = ToolUse(call)

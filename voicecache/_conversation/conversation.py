@@ -5,56 +5,44 @@ import dataclasses
 import itertools
 import weakref
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing
 from types import MappingProxyType
 from typing import Any, Self
 
-from voicecache._cache.voice_cache import VoiceCache
+from voicecache._call.ahead.controls import AheadControls
+from voicecache._call.ahead.report import AheadReport
 from voicecache._call.call import Call
-from voicecache._call.prompt import Model
+from voicecache._call.prompt import Model, Prompt
 from voicecache._call.reply import Part
-from voicecache._conversation.answer import Answer
-from voicecache._conversation.history import History, Passage, Record
+from voicecache._call.tools import Function, ToolUse
+from voicecache._conversation.answer import AgentParts, Answer
+from voicecache._conversation.history import History, Passage, Record, tool_output
 from voicecache._conversation.ledger import Ledger
-from voicecache._conversation.metronome import Metronome
 from voicecache._conversation.playback import Playback
-from voicecache._conversation.tool import Tool
 from voicecache._conversation.turn import Run, Turn, TurnResult
 from voicecache._fills.core import checked_sharing
 from voicecache._model.context import Context
-from voicecache._model.errors import Refused, VoiceCacheError
+from voicecache._model.errors import InputError, Refused, VoiceCacheError
 from voicecache._model.events import log_failure
 from voicecache._model.outcomes import Outcome, Sharing
 from voicecache._responses.cache import Question
 from voicecache._speech.text.normalisation import checked_text, normalise
-from voicecache.ports import Authority, Message, Responder, Sink, Synthesizer
+from voicecache.ports import Message, Sink
 
 MAX_QUEUED = 256
 _turn_numbers = itertools.count(1)
 _Speak = Callable[[Run], Awaitable[None]]
 
 
-@dataclasses.dataclass(frozen=True, slots=True, kw_only=True, repr=False)
-class AgentParts:
-    """What all the conversations of an agent have in common."""
-
-    cache: VoiceCache
-    synthesizer: Synthesizer
-    authority: Authority
-    responder: Responder | None
-    instructions: str
-    tools: Sequence[Tool]
-    metronome: Metronome = dataclasses.field(default_factory=Metronome)
-
-
-class Conversation:
+class Conversation(AheadControls):
     """The controller of one call. Leaving its `async with` hangs up, and waits for its writes."""
 
     def __init__(self, agent: AgentParts, context: Context, sink: Sink) -> None:
         self._agent = agent
-        self._call = Call(agent.cache, context, agent.authority, _Host(self))
-        self._call.know_reads(tool.name for tool in agent.tools if not tool._writes)
+        host = _Host(self)
+        self._core = Call(agent.cache, context, agent.authority, host, drafting=host)
+        self._core.know_reads(tool.name for tool in agent.tools if not tool._writes)
         self._events = agent.cache._core.events
         self._playback = Playback(sink, agent.cache.settings, self._events, agent.metronome)
         self._history = History()
@@ -62,20 +50,21 @@ class Conversation:
         self._tasks: dict[asyncio.Task[None], None] = {}
 
     async def __aenter__(self) -> Self:
-        if not self._call.closed:
+        if not self._core.closed:
             raise VoiceCacheError("this conversation is already open")
-        self._call.open()
+        self._core.open()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self._call.close()
+        self._core.close()
         self._supersede(Outcome.INTERRUPTED, "hung_up")
         while self._tasks:
             await asyncio.wait(list(self._tasks))
+        await self._core.drain()
 
     @property
     def context(self) -> Context:
-        return self._call.context
+        return self._core.context
 
     @property
     def history(self) -> tuple[Message, ...]:
@@ -86,7 +75,10 @@ class Conversation:
         """Speak `text` after whatever is queued. `TENANT` declares that it is not personal."""
         record = Record(None, [Passage([checked_text(text)])])
         declared = checked_sharing(sharing)
-        return self._begin(record, Sharing.SUBJECT, lambda run: self._speak(run, text, declared))
+        turn = self._begin(record, Sharing.SUBJECT, lambda run: self._speak(run, text, declared))
+        if self._core.ahead is not None and len(self._runs) == 1:
+            self._core.ahead.agent_says(record.text(None))
+        return turn
 
     def ask(
         self,
@@ -116,9 +108,7 @@ class Conversation:
             answer = Answer(
                 reply=run.reply,
                 model=model,
-                responder=responder,
-                instructions=agent.instructions,
-                tools=agent.tools,
+                agent=agent,
                 history=self._history,
                 record=run.record,
             )
@@ -128,9 +118,25 @@ class Conversation:
 
         return self._begin(Record(question.text), Sharing.SUBJECT if store else Sharing.NONE, speak)
 
+    def hear(self, text: str, *, final: bool = False) -> None:
+        """Give the transcript of the caller's turn so far, so that the reply can be prepared.
+
+        It interrupts nothing and enters no history. Without `Settings.ahead` it has no effect.
+        """
+        self._require_open()
+        if not isinstance(text, str):
+            raise InputError(f"text must be a string, not {type(text).__name__}")
+        if self._core.ahead is not None:
+            self._core.ahead.hear(
+                normalise(checked_text(text)) if text.strip() else "", final=final
+            )
+
     def interrupt(self) -> None:
         """Stop now. No frame of what was playing or queued is submitted after this returns."""
+        speaking = bool(self._runs)
         self._supersede(Outcome.INTERRUPTED, "barge_in")
+        if speaking:
+            self._fell_silent()
 
     def switch(self, context: Context) -> None:
         """Use another context from the next turn on: after a login, or for a language or a voice.
@@ -140,10 +146,10 @@ class Conversation:
         a lost permission.
         """
         self._require_open()
-        self._call.switch(context)
+        self._core.switch(context)
 
     def _require_open(self) -> None:
-        if self._call.closed:
+        if self._core.closed:
             raise VoiceCacheError("this conversation is not open: use it in `async with`")
 
     def _begin(self, record: Record, sharing: Sharing, speak: _Speak) -> Turn:
@@ -157,7 +163,7 @@ class Conversation:
             result=loop.create_future(),
         )
         held = weakref.ref(run)  # or the turn and its reply would wait for the cycle collector
-        run.reply = self._call.begin(
+        run.reply = self._core.begin(
             lambda: (it := held()) is not None and not it.ended, sharing=sharing
         )
         self._runs.append(run)
@@ -204,7 +210,7 @@ class Conversation:
                 span.complete = True
 
     def _supersede(self, outcome: Outcome, reason: str) -> None:
-        self._call.supersede()
+        self._core.supersede()
         runs, self._runs = self._runs, deque()
         results = [self._freeze(run, outcome, reason, None) for run in runs]
         self._playback.clear()
@@ -226,6 +232,11 @@ class Conversation:
             run.reply.played()
         self._advance()
         self._deliver(run, result)
+        self._fell_silent()
+
+    def _fell_silent(self) -> None:
+        if self._core.ahead is not None and not self._runs:
+            self._core.ahead.history_changed()
 
     def _advance(self) -> None:
         for place, run in enumerate(itertools.islice(self._runs, 2)):
@@ -255,6 +266,7 @@ class Conversation:
             writes=(),
             first_audio=run.first_audio,
             phases=MappingProxyType(dict(phases)),
+            ahead=run.reply.ahead.report if run.reply.ahead else AheadReport(),
             error=error,
         )
 
@@ -307,3 +319,20 @@ class _Host:
 
     def forget_reads(self) -> None:
         self._conversation._history.forget_reads()
+
+    async def draft(self) -> tuple[Model, Prompt] | None:
+        agent, runs = self._conversation._agent, self._conversation._runs
+        if agent.responder is None:
+            return None
+        history = self._conversation._history.before(runs[0].record if runs else None)
+        prompt = agent.prompt(self._conversation.context, history)
+        return Model(revision=agent.responder.revision), prompt
+
+    def function(self, name: str) -> Function | None:
+        context, tools = self._conversation.context, self._conversation._agent.tools
+        return next(
+            (it._function for it in tools if it.name == name and it._is_offered(context)), None
+        )
+
+    def tool_output(self, read: ToolUse) -> str:
+        return tool_output(read) or ""

@@ -106,13 +106,17 @@ class History:
         records = (*self._final, *self._open)
         return tuple(each for record in records for each in record.messages(record.heard))
 
-    def up_to(self, record: Record) -> list[Message]:
-        """The messages for a step of `record`. The turns before it and their writes have ended."""
-        while record in self._open and self._open[0] is not record:
+    def before(self, record: Record | None) -> list[Message]:
+        """The messages of the turns before `record`, or of all. They and their writes are over."""
+        while self._open and self._open[0] is not record:
             self._finish(self._open.popleft())
         if self._size > MAX_HISTORY:
             self._make_room()
-        return self._messages + self.renumbered(record.messages(None), self._calls)
+        return self._messages
+
+    def up_to(self, record: Record) -> list[Message]:
+        """The messages for a step of `record`."""
+        return self.before(record) + self.renumbered(record.messages(None), self._calls)
 
     def forget_reads(self) -> None:
         for record in (*self._final, *self._open):

@@ -42,14 +42,17 @@ class Tool:
         permission: str | None = None,
         name: str | None = None,
         timeout: float = 30.0,
+        ahead: bool = False,
     ) -> Callable[[Callable[[Context, A], Awaitable[object]]], "Tool"]:
         """Declare `async def tool(context, arguments)` free of side effects.
 
         Its result is reused for at most `ttl` seconds, and the reply that read it must start
         within them. Later turns still see it in history. A tool shared in the tenant is not told
-        the subject.
+        the subject. With `ahead`, it may also run for a reply that is only being prepared.
         """
-        declared = Reading(revision=revision, ttl=ttl, sharing=sharing, timeout=timeout)
+        declared = Reading(
+            revision=revision, ttl=ttl, sharing=sharing, timeout=timeout, ahead=ahead
+        )
         return lambda run: _declare(run, arguments, declared, name, permission)
 
     @staticmethod

@@ -5,6 +5,7 @@ from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from voicecache._call.ahead.report import AheadReport
 from voicecache._call.reply import Part, Reply
 from voicecache._conversation.history import Record
 from voicecache._conversation.ledger import Ledger
@@ -29,6 +30,8 @@ class TurnResult:
     first_audio: float | None
     #: Seconds of waiting before that frame, by phase.
     phases: Mapping[str, float]
+    #: What was prepared for it.
+    ahead: AheadReport = field(default_factory=AheadReport)
     #: What a provider or the sink raised.
     error: BaseException | None = field(default=None, repr=False)
 

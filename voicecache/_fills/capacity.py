@@ -52,6 +52,11 @@ class Capacity:
     def try_acquire(self, tenant: str) -> bool:
         return self._slots.take(tenant)
 
+    @property
+    def has_spare(self) -> bool:
+        """Whether work that nobody is waiting for may take a slot. Half are kept from it."""
+        return not self._queued and 2 * self._slots.held.total() < self._slots.total
+
     async def wait(self, tenant: str) -> None:
         """Queue for a slot after `try_acquire` failed, or raise `Refused`."""
         waiting = len(self._queues.get(tenant, ()))

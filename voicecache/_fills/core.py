@@ -65,11 +65,12 @@ class Core:
         """
         if gate is not None:
             await gate.admit(action)
+        reader = None if gate is not None and gate._lineage.ahead else context
         for key in keys:
-            if found := self.peek(context, key):
+            if found := self.peek(reader, key):
                 break
         else:
-            key, found = await self.fetch(context, keys, codec, gate, action)
+            key, found = await self.fetch(reader, keys, codec, gate, action)
         if gate is not None:
             gate._lineage.saw(key, found.fence)
         return key, found
@@ -88,6 +89,10 @@ class Core:
         if gate is not None and not await self.unpurged(gate._lineage, fence):
             return False
         return await self.vault.put(key, codec, entry, fence, self.origin(context, key, text))
+
+    def events_for(self, gate: Admission | None) -> Events:
+        """Prepared work is no use of a value, and is reported only as what it is."""
+        return Events(None) if gate is not None and gate._lineage.ahead else self.events
 
     def origin(self, context: Context, key: Key, text: str, written: str = "") -> Origin:
         shared = key.owner == BLANK

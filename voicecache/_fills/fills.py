@@ -5,12 +5,14 @@ leaves, and commits only after the provider has said that it is done.
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from voicecache._fills.capacity import Capacity
+from voicecache._fills.prepared import PreparedFills
 from voicecache._model.background import Background
 from voicecache._model.errors import ProviderError, Refused
 from voicecache._model.events import Events
@@ -47,6 +49,9 @@ class Job(Generic[T]):
     #: Jobs with the same identity share one call. None shares with nobody. It lists the
     #: purge fences that were read, with None for one that the store did not give.
     identity: tuple[Hashable, ...] | None = None
+    #: Its key and fence, under which a call may have prepared it, and for how long that holds.
+    slot: tuple[Hashable, Hashable] | None = None
+    max_age: float = 120.0
     action: str = "speak"
     #: The provider is the caller's own, so it keeps the caller's context variables. It may die
     #: with that call, so a reader who joined carries on with its own job if it has had nothing.
@@ -109,6 +114,10 @@ class Fill(Generic[T]):
         self.done: Done | None = None
         self.error: BaseException | None = None
         self.queued = False
+        #: It is prepared work, which is committed only once a real turn has taken it.
+        self.held = False
+        #: Its age at its first item.
+        self.first_item = math.inf
         #: Items have been dropped, so a new reader would miss the beginning.
         self.trimmed = False
         self.readers: dict[Reader[T], None] = {}
@@ -176,18 +185,24 @@ class Fill(Generic[T]):
             finally:
                 capacity.release(tenant)
         except Exception as error:
-            if isinstance(error, Refused) and error.outcome is Outcome.OVERLOADED:
+            if isinstance(error, Refused) and error.outcome is Outcome.OVERLOADED and not self.held:
                 self._events.emit("refusal", outcome=error.outcome, reason=error.reason)
             self.fail(error)
-        if self.done is not None and self.done.storable and not self.done.truncated:
-            await self.job.commit(self.items, self.done)
+        await self.commit()
+
+    async def commit(self) -> None:
+        done = self.done
+        if done is not None and done.storable and not (done.truncated or self.held):
+            await self.job.commit(self.items, done)
 
     async def _acquire(self, capacity: Capacity) -> None:
         """A fill that is turned away before anyone needs it tries again when someone does.
 
         Otherwise a turn's look-ahead could time out behind that same turn's first sentence.
         """
-        while not capacity.try_acquire(self.job.tenant):
+        if self.held and not (capacity.has_spare and capacity.try_acquire(self.job.tenant)):
+            raise Refused(Outcome.OVERLOADED, "no_spare_capacity")
+        while not self.held and not capacity.try_acquire(self.job.tenant):
             self._set_queued(True)
             try:
                 await capacity.wait(self.job.tenant)
@@ -226,6 +241,7 @@ class Fill(Generic[T]):
                 if size > job.max_size:
                     raise ProviderError(f"a {job.kind} result is over the limit of {job.max_size}")
                 self.items.append(item)
+                self.first_item = min(self.first_item, self.age)
                 self._progress = self._loop.time()
                 self._wake()
             raise ProviderError(f"the {job.kind} provider stopped without saying that it was done")
@@ -269,6 +285,9 @@ class Fills:
         self._capacities: dict[tuple[str, str], tuple[Capacity, dict[Fill[Any], None]]] = {}
 
     def open(self, job: Job[T], gate: Admission | None) -> Reader[T]:
+        prepared: PreparedFills | None = gate._lineage.prepared if gate else None
+        if gate and prepared and (reader := self._open_prepared(job, gate, prepared)):
+            return reader
         fill = self._joinable.get(job.identity)
         if fill is None or fill.error is not None or fill.trimmed or self._may_be_purged(fill):
             reader = Reader(self._start(job), Source.COMPUTED, gate)
@@ -277,6 +296,31 @@ class Fills:
             if fill.job.per_call:
                 reader.carry_on = partial(self._start, replace(job, identity=None))
         reader.fill.readers[reader] = None
+        return reader
+
+    def _open_prepared(
+        self, job: Job[T], gate: Admission, prepared: PreparedFills
+    ) -> Reader[T] | None:
+        """A reader of the call's own fill: one that was prepared, or that is now to be."""
+        ahead, fill = gate._lineage.ahead, prepared.find(job)
+        if fill is None:
+            live = self._joinable.get(job.identity)
+            if not ahead or (live is not None and live.error is None):
+                return None
+            if job.slot is None or job.slot[1] is None:
+                raise Refused(Outcome.INTERRUPTED, "uncached")  # no turn could find it
+            fill = self._start(replace(job, identity=None))
+            fill.held, holder = True, Reader(fill, Source.PREPARED, gate)
+            fill.readers[holder] = None
+            prepared.hold(holder, gate._lineage)
+        reader = Reader(fill, Source.PREPARED, gate)
+        fill.readers[reader] = None
+        if not ahead:
+            reader.carry_on = partial(self._start, job)
+            fill.job, fill.held = replace(fill.job, commit=job.commit), False
+            if fill.task is not None and fill.task.done():
+                self._background.start(fill.commit())
+            prepared.taken(job)
         return reader
 
     def forget(self) -> None:

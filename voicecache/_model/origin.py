@@ -27,7 +27,7 @@ class Origin(NamedTuple):
         return cls(text, tuple(contributors), written)
 
 
-@dataclass(slots=True, repr=False)
+@dataclass(slots=True, repr=False, eq=False)
 class Lineage:
     """What all the steps, reads and sentences of one reply have in common.
 
@@ -39,6 +39,9 @@ class Lineage:
     first_read: tuple[Key, Any] | None = None
     #: The text so far, before a runtime's transforms. Empty where there are none.
     written: str = ""
+    #: The call's `PreparedFills`, if it works ahead, and whether this reply is such work.
+    prepared: Any = None
+    ahead: bool = False
 
     def saw(self, key: Key, fence: object) -> None:
         if self.first_read is None:

@@ -28,6 +28,7 @@ class Source(StrEnum):
     HIT = "hit"
     JOINED = "joined"
     COMPUTED = "computed"
+    PREPARED = "prepared"
     HEAD_START = "head_start"
     SIMILAR = "similar"
     APPROVED = "approved"

@@ -45,6 +45,12 @@ class Settings(BaseModel):
     clauses: bool = True
     head_start: bool = False
 
+    #: The extra model requests allowed for each real one, to prepare replies before their turns.
+    ahead: Annotated[float, Field(ge=0, le=10)] = 0
+    #: By language, the plain ways to say yes and no that replace the built-in lists.
+    plain_yes: dict[str, tuple[str, ...]] = {}
+    plain_no: dict[str, tuple[str, ...]] = {}
+
     #: The cap of a memory or SQLite store.
     store_bytes: Count = 512 * 2**20
     #: The cap of the entries that each process holds ready to play.

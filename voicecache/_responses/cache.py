@@ -185,7 +185,7 @@ class ResponseCache:
         One that `offers_writes` is not shared in flight. A `per_call` provider keeps the caller's
         context variables, and a call that joins it carries on alone if it fails.
         """
-        core = self._core
+        core, events = self._core, self._core.events_for(gate)
         checked_context(context)
         checked_name("revision", revision)
         readable = frozenset(checked_names("reads", reads))
@@ -203,7 +203,7 @@ class ResponseCache:
                 # A tool that was a read when the step was stored no longer is.
                 found = Found(Lookup.INCOMPATIBLE, None, found.fence)
             if entry := found.entry:
-                yield Step(entry.value, Source.HIT, found.outcome, entry.expires, core.events)
+                yield Step(entry.value, Source.HIT, found.outcome, entry.expires, events)
                 return
             # Without a live fence the store is down, or sharing has just been switched off.
             live = found.fence is not None and not found.fence.void
@@ -218,12 +218,12 @@ class ResponseCache:
                     reads=readable,
                 )
                 if other := await _substitute(self._tier, asked, gate):
-                    yield Step(other.reply, other.source, other.lookup, other.expires, core.events)
+                    yield Step(other.reply, other.source, other.lookup, other.expires, events)
                     return
                 # The same question may have been answered while the tier was looking.
                 late = core.vault.peek(key)
                 if late and (entry := late.entry) and entry.value.only_proposes(readable):
-                    yield Step(entry.value, Source.HIT, late.outcome, entry.expires, core.events)
+                    yield Step(entry.value, Source.HIT, late.outcome, entry.expires, events)
                     return
         fence = found.fence if found else None
 
@@ -248,12 +248,13 @@ class ResponseCache:
             size=_size,
             max_size=MAX_STEP,
             identity=(key, fence) if key and not offers_writes else None,
+            slot=key and (key, fence),
             per_call=per_call,
         )
         reader = core.fills.open(job, gate)
         try:
             lookup = found.outcome if found else None
-            yield Step(reader, reader.source, lookup, math.inf, core.events)
+            yield Step(reader, reader.source, lookup, math.inf, events)
         finally:
             reader.close()
 

@@ -141,7 +141,7 @@ class ToolCache:
                     fresh = _expiry(entry, ttl) - core.clock() > min(ttl / 2, REPLY_SECONDS)
                     # Format 1 stored errors too.
                     if fresh and not is_error(json.loads(entry.value)):
-                        return self._result(entry, ttl, Source.HIT, found)
+                        return self._result(entry, ttl, Source.HIT, found, gate)
                     found = Found(Lookup.EXPIRED, None, found.fence)
         fence = found.fence if found else None
 
@@ -166,16 +166,20 @@ class ToolCache:
             size=lambda entry: len(entry.value),
             max_size=MAX_RESULT,
             identity=key and (key, fence),
+            slot=key and (key, fence),
+            max_age=ttl - min(ttl / 2, REPLY_SECONDS),
             action=action,
             per_call=per_call,
             timeout=timeout,
         )
         reader = await _read_all(core.fills.open(job, gate))
-        if per_call and reader.source is Source.JOINED and reader.fill.done != Done():
-            reader = await _read_all(core.fills.open(replace(job, identity=None), gate))
+        # What could not be stored, such as an error, is for the run that it came from.
+        borrowed = reader.source is Source.PREPARED or (per_call and reader.source is Source.JOINED)
+        if borrowed and reader.fill.done != Done():
+            reader = await _read_all(core.fills.open(replace(job, identity=None, slot=None), gate))
         if gate is not None:
             await gate.admit(action)
-        return self._result(reader.fill.items[0], ttl, reader.source, found)
+        return self._result(reader.fill.items[0], ttl, reader.source, found, gate)
 
     def write(
         self,
@@ -253,9 +257,14 @@ class ToolCache:
         )
 
     def _result(
-        self, entry: Entry[bytes], ttl: float, source: Source, found: Found[bytes] | None
+        self,
+        entry: Entry[bytes],
+        ttl: float,
+        source: Source,
+        found: Found[bytes] | None,
+        gate: Admission | None,
     ) -> ReadResult:
-        self._core.events.emit("use", kind="tool", outcome=source, amount=1)
+        self._core.events_for(gate).emit("use", kind="tool", outcome=source, amount=1)
         return ReadResult(
             value=json.loads(entry.value),
             source=source,

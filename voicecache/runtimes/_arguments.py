@@ -33,7 +33,7 @@ def by_signature(function: Callable[..., object], *, skip: int) -> Validate:
         checked = model.model_validate(given)
         sent: dict[str, Any]
         sent = checked.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
-        return {it.name: it.default for it in named if it.default is not it.empty} | sent
+        return {**{it.name: it.default for it in named if it.default is not it.empty}, **sent}
 
     return validate
 

@@ -4,11 +4,12 @@ import asyncio
 from typing import Self
 
 from voicecache import Context, InputError, VoiceCache, VoiceCacheError
+from voicecache._call.ahead.controls import AheadControls
 from voicecache._call.call import Call, Host
 from voicecache.ports import Authority
 
 
-class RuntimeCall:
+class RuntimeCall(AheadControls):
     """The base of each runtime's `CachedCall`."""
 
     def __init__(
@@ -58,5 +59,5 @@ class RuntimeCall:
         return self._closing
 
     async def _release(self) -> None:
-        await self._core.writes.settle()
+        await self._core.drain()
         await self._core.cache.release()

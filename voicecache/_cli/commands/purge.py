@@ -14,6 +14,7 @@ _KINDS = {
     "opening": "openings",
     "response": "replies",
     "tool": "tool results",
+    "guesses": "tables of guesses",
     "audience": "counts toward sharing",
 }
 _NOTHING = "If you expected some, check the store and the spelling."

@@ -1,0 +1,1 @@
+"""Working ahead: having a reply ready when the caller stops."""

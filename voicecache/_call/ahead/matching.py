@@ -1,0 +1,65 @@
+"""When a real request is the one that was prepared.
+
+That takes the same context, settings, tools and history as heard, and the same words. Hosts lay a
+step's text, calls and results out in different messages, so those are compared by what they say.
+"""
+
+import json
+from collections.abc import Hashable, Sequence
+
+from voicecache._call.prompt import Model, Prompt
+from voicecache._guesses.words import Wording
+from voicecache._model.keys import encode
+from voicecache.ports import Message
+
+
+def match(model: Model, prompt: Prompt, wording: Wording) -> Hashable | None:
+    """Equal for requests that may share a reply. None if a message is more than text."""
+    alone = model.alone(prompt)
+    prompt = alone or prompt
+    messages = prompt.messages
+    if any(it.role in ("user", "system") and not it.content for it in messages):
+        return None
+    asked = max((at for at, it in enumerate(messages) if it.role == "user"), default=-1)
+    words = wording.same_as(wording.split(messages[asked].content)) if asked >= 0 else None
+    settings = prompt.only([], range(len(prompt.tools))).keyed(without_question=False)
+    question = model.question(prompt)
+    return (
+        (model.revision, encode(settings), alone is None, question and question.dialogue_state),
+        _outline(messages[: max(asked, 0)]),
+        words,
+        _outline(messages[asked + 1 :]),
+    )
+
+
+def last_said(messages: Sequence[Message]) -> str:
+    """What the agent has said since the caller last spoke."""
+    for message in reversed(messages):
+        if message.role == "user":
+            break
+        if message.role == "assistant" and message.content:
+            return message.content
+    return ""
+
+
+def _outline(messages: Sequence[Message]) -> Hashable:
+    results = {it.tool_call_id: it.content for it in messages if it.role == "tool"}
+    outline: list[Hashable] = []
+    said: list[str] = []
+    for message in messages:
+        if message.role == "assistant":
+            said += message.content.split()
+            for call in message.tool_calls:
+                outline.append((call.name, _arguments(call.arguments), results.pop(call.id, None)))
+        elif message.role != "tool":
+            outline += [" ".join(said), (message.role, message.content)]
+            said = []
+    return (*outline, " ".join(said), *results.values())
+
+
+def _arguments(text: str) -> str:
+    """Hosts parse a proposal's arguments and write them out again."""
+    try:
+        return json.dumps(json.loads(text.strip() or "{}"))
+    except (ValueError, RecursionError):
+        return text

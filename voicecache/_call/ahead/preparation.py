@@ -1,0 +1,116 @@
+"""One reply, run before its turn: model steps, and the reads between them that may run ahead.
+
+It uses the same steps and dispatch as a real reply, under a gate that marks its fills as prepared.
+Nothing here can speak, enter history or write.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from voicecache._call.ahead.report import Tally
+from voicecache._call.dispatch import dispatch
+from voicecache._call.prompt import Model, Prompt
+from voicecache._call.tools import Function, Reading, ToolUse
+from voicecache.ports import Message, ToolCall
+
+if TYPE_CHECKING:
+    from voicecache._call.reply import Reply
+
+MAX_STEPS = 4
+MAX_READS = 8
+
+
+class Drafting(Protocol):
+    """What working ahead asks of a host. None of it may fire one of the host's events."""
+
+    async def draft(self) -> tuple[Model, Prompt] | None:
+        """A request from the history as it stands, without what the agent is still saying."""
+
+    def function(self, name: str) -> Function | None:
+        """The declared tool of this name, in a form that can run outside a turn."""
+
+    def tool_output(self, read: ToolUse) -> str:
+        """A read's result, as the host would give it to the model."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class PreparedStep:
+    """A step that the budget has paid for."""
+
+    prompt: Prompt
+    preparation: "Preparation"
+    #: Its request was made. It is not if the step was a hit, or could not start.
+    sent: bool = False
+    #: Set once `sent` is known.
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Spender(Protocol):
+    def pay(self, preparation: "Preparation", model: Model, prompt: Prompt) -> PreparedStep | None:
+        """None if the step is not worth its cost, or has been asked for already."""
+
+    def settle(self, step: PreparedStep) -> None:
+        """Refund the step if it made no request."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Preparation:
+    reply: "Reply"
+    host: Drafting
+    #: How likely it is that the caller asks for this reply.
+    chance: float
+    #: The books of the turn that it is for.
+    tally: Tally
+    step: PreparedStep | None = None
+    task: asyncio.Task[object] | None = None
+
+    async def run(self, spender: Spender, model: Model, prompt: Prompt) -> None:
+        for _ in range(MAX_STEPS):
+            if (step := spender.pay(self, model, prompt)) is None:
+                return
+            self.step = step
+            try:
+                text, calls = await self._stream(spender, model, step)
+            finally:
+                spender.settle(step)
+            if not calls or (uses := await self.read(calls)) is None:
+                return
+            results = [
+                Message(role="tool", content=self.host.tool_output(it), tool_call_id=it.call.id)
+                for it in uses
+            ]
+            proposal = Message(role="assistant", content=text, tool_calls=tuple(calls))
+            prompt = prompt.extended([proposal, *results])
+
+    async def read(self, calls: Sequence[ToolCall]) -> list[ToolUse] | None:
+        """Run the reads that may run ahead. None unless that gave a result for every call."""
+        uses = [ToolUse(call) for call in calls]
+        functions = [(use, self.host.function(use.call.name)) for use in uses[:MAX_READS]]
+        reads = (
+            dispatch(self.reply, use, function, tuple)
+            for use, function in functions
+            if function is not None and runs_ahead(function)
+        )
+        await asyncio.gather(*reads, return_exceptions=True)  # the real turn reports a failure
+        return uses if all(use.read for use in uses) else None
+
+    async def _stream(
+        self, spender: Spender, model: Model, step: PreparedStep
+    ) -> tuple[str, list[ToolCall]]:
+        text, calls = "", []
+        async with aclosing(self.reply.step(model, step.prompt)) as items:
+            async for item in items:
+                spender.settle(step)
+                if isinstance(item, str):
+                    text += item
+                else:
+                    calls.append(item)
+        return text.strip(), calls
+
+
+def runs_ahead(function: Function) -> bool:
+    """Only a read that says so, since a backend may log or charge for it. Never a write."""
+    return isinstance(function.declared, Reading) and function.declared.ahead

@@ -1,0 +1,296 @@
+"""A call's work ahead: which replies to prepare, and handing one to the turn that asks for it."""
+
+import asyncio
+import json
+from collections.abc import Coroutine, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from voicecache._call.ahead.matching import last_said, match
+from voicecache._call.ahead.preparation import Drafting, Preparation, PreparedStep
+from voicecache._call.ahead.report import Tally
+from voicecache._call.prompt import Model, Prompt
+from voicecache._fills.prepared import PreparedFills
+from voicecache._guesses.budget import affords
+from voicecache._guesses.counts import guess
+from voicecache._guesses.habits import Habits, Recalled
+from voicecache._guesses.words import Wording, Words
+from voicecache._model.errors import Refused
+from voicecache._model.events import log_failure
+from voicecache._model.origin import Lineage
+from voicecache._model.outcomes import Outcome, Sharing
+from voicecache.ports import Message, ToolCall
+
+if TYPE_CHECKING:
+    from voicecache._call.call import Call
+    from voicecache._call.reply import Reply
+
+#: The most guesses in one turn. A final transcript is no guess.
+MAX_GUESSES = 4
+#: The chance of what the application expects, and that a partial ends at its full stop.
+EXPECTED = 0.6
+ENDS_AT_STOP = 0.35
+_STOPS = tuple(".?!。？！")
+
+
+class WorkAhead:
+    """A host says what is being said. Every method but `claim` returns at once."""
+
+    def __init__(self, call: "Call", host: Drafting) -> None:
+        self._call = call
+        self._host = host
+        self._settings = call.cache.wanted.settings
+        self.fills = PreparedFills(self._report)
+        self._habits: Habits | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._preparations: dict[Lineage, Preparation] = {}
+        #: The steps that were prepared, and those that real turns have asked for, by their match.
+        self._steps: dict[Hashable, PreparedStep] = {}
+        self._claimed: set[Hashable] = set()
+        self._tally = Tally()
+        self._recalled = Recalled("")
+        self._expected: Sequence[str] = ()
+        #: What has been tried since the history last changed, and the request that it was added to.
+        self._tried: dict[Words, float] = {}
+        self._base: asyncio.Task[tuple[Model, Prompt] | None] | None = None
+        self._guesses = 0
+        self._counted = -1
+        #: The caller's turn so far, and whether that transcript is final.
+        self._heard, self._final = "", False
+        self._wording = self._rules()
+
+    # What the host reports
+
+    def agent_says(self, text: str, after: tuple[Model, Prompt] | None = None) -> None:
+        """All of a reply's text is known, and is about to play. `after` is its request."""
+        self._rebase(text, after)
+
+    def history_changed(self) -> None:
+        """The agent has finished or was interrupted, and the host's history shows it."""
+        self._rebase("", None)
+
+    def hear(self, text: str, *, final: bool) -> None:
+        """All that the caller has said in this turn so far."""
+        self._heard, self._final = text, final
+        self._reconsider()
+
+    def expect(self, utterances: Sequence[str]) -> None:
+        """What the application thinks that the caller will say next."""
+        self._expected = utterances
+        self._reconsider()
+
+    def greet(self, first: Sequence[Message] | None, reads: Mapping[str, object]) -> None:
+        """Run `reads`, and prepare the step that follows the history and the messages `first`."""
+        calls = [ToolCall(name=name, arguments=json.dumps(given)) for name, given in reads.items()]
+        if calls:
+            preparation = self._begin(1.0)
+            preparation.task = self._spawn(preparation.read(calls))
+        if first is not None:
+            self._start(self._spawn(self._draft("", None)), first, 1.0)
+
+    def drop(self) -> None:
+        """After a write, a denial or a change of context, nothing prepared may be used."""
+        self.fills.drop(lambda lineage, kind: True)
+        self._drop_steps(but=None)
+        for task in self._tasks:
+            task.cancel()
+        self._base, self._recalled, self._wording = None, Recalled(""), self._rules()
+
+    async def aclose(self) -> None:
+        self.drop()
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        if self._habits is not None:
+            await self._habits.save_credit()
+
+    # What a reply reports
+
+    async def claim(self, reply: "Reply", model: Model, prompt: Prompt) -> Prompt | None:
+        """A real step begins. Gives the same request as it was prepared, if it was."""
+        habits, same = await self._tenant(), match(model, prompt, self._wording)
+        habits.earn(self._settings.ahead)
+        step = self._steps.pop(same, None) if reply.sharing is not Sharing.NONE else None
+        if reply.ahead is None:  # its first step
+            reply.ahead, self._claimed = self._tally, set()
+            self._drop_steps(but=step.preparation if step else None)
+            self._tally, self._base, self._expected = Tally(), None, ()
+            self._guesses, self._heard, self._final = 0, "", False
+            self._learn(habits, reply, prompt)
+        self._claimed.add(same)
+        if step is None:
+            return None
+        step.preparation.chance = 1.0
+        await step.settled.wait()
+        return step.prompt if step.sent else None
+
+    def model_failed(self) -> None:
+        """A model that is refusing or failing requests should get no extra ones."""
+        if self._habits is not None:
+            self._habits.pause()
+
+    def pay(self, preparation: Preparation, model: Model, prompt: Prompt) -> PreparedStep | None:
+        assert self._habits is not None
+        same, chance = match(model, prompt, self._wording), preparation.chance
+        if same is None or same in self._claimed:
+            return None
+        if (earlier := self._steps.get(same)) is not None:
+            earlier.preparation.chance = max(earlier.preparation.chance, chance)
+            return None
+        if not affords(self._habits.credit, chance) or (
+            chance < 1 and self._guesses >= MAX_GUESSES
+        ):
+            return None
+        self._habits.earn(-1)
+        self._guesses += chance < 1
+        self._steps[same] = PreparedStep(prompt, preparation)
+        return self._steps[same]
+
+    def settle(self, step: PreparedStep) -> None:
+        if not step.settled.is_set() and self._habits is not None:
+            step.settled.set()
+            self._habits.earn(1)
+
+    # Choosing
+
+    def _reconsider(self) -> None:
+        if self._base is None:
+            self.history_changed()
+        else:
+            self._guess()
+
+    def _rebase(self, text: str, after: tuple[Model, Prompt] | None) -> None:
+        if not self._call.closed:
+            self._tried = {}
+            self._base = self._spawn(self._draft(text, after))
+            self._spawn(self._recall(self._base))
+            self._guess()
+
+    async def _draft(
+        self, text: str, after: tuple[Model, Prompt] | None
+    ) -> tuple[Model, Prompt] | None:
+        await (await self._tenant()).load_credit()
+        if self._call.writes.running or (drafted := after or await self._host.draft()) is None:
+            return None
+        model, prompt = drafted
+        return model, prompt.extended([Message(role="assistant", content=text)]) if text else prompt
+
+    async def _recall(self, base: asyncio.Task[tuple[Model, Prompt] | None]) -> None:
+        if (drafted := await asyncio.shield(base)) is None:
+            return
+        said, habits = last_said(drafted[1].messages), await self._tenant()
+        if self._recalled.fence is None or self._recalled.said.split() != said.split():
+            recalled = await habits.recall(self._call.context, said, self._wording)
+            if self._base is base:
+                self._recalled = recalled
+        if self._base is base:
+            self._guess()
+
+    def _guess(self) -> None:
+        wording = self._wording
+        heard = wording.split(self._heard)
+        if heard and self._final:
+            self._prepare(self._heard, 1.0)
+            return
+        for text in self._expected:
+            if wording.split(text)[: len(heard)] == heard:
+                self._prepare(text, EXPECTED)
+        for words, chance in guess(self._recalled.tables, heard, wording)[:MAX_GUESSES]:
+            self._prepare(" ".join(words), chance)
+        if heard and self._heard.rstrip().endswith(_STOPS):
+            self._prepare(self._heard, ENDS_AT_STOP)
+
+    def _prepare(self, text: str, chance: float) -> None:
+        words = self._wording.same_as(self._wording.split(text))
+        # Tried again only once it is much likelier: the budget may have refused it before.
+        if (
+            self._base is None
+            or chance < min(1, self._tried.get(words, -1) + 0.15)
+            or self._tried.get(words) == 1
+        ):
+            return
+        if self._habits is None or affords(self._habits.credit, chance):
+            self._tried[words] = chance
+            self._start(self._base, [Message(role="user", content=" ".join(text.split()))], chance)
+
+    def _start(
+        self,
+        base: asyncio.Task[tuple[Model, Prompt] | None],
+        messages: Sequence[Message],
+        chance: float,
+    ) -> None:
+        preparation = self._begin(chance)
+
+        async def run() -> None:
+            if (drafted := await asyncio.shield(base)) is not None:
+                await preparation.run(self, drafted[0], drafted[1].extended(messages))
+
+        preparation.task = self._spawn(run())
+
+    def _begin(self, chance: float) -> Preparation:
+        preparation = Preparation(self._call.begin(ahead=True), self._host, chance, self._tally)
+        self._preparations[preparation.reply.lineage] = preparation
+        return preparation
+
+    def _drop_steps(self, but: Preparation | None) -> None:
+        """Reads stay, as a later step may ask for them."""
+        kept = None if but is None else but.reply.lineage
+        self.fills.drop(lambda lineage, kind: kind != "tool" and lineage is not kept)
+        self._steps = {same: it for same, it in self._steps.items() if it.preparation is but}
+        for lineage, preparation in list(self._preparations.items()):
+            if preparation is not but:
+                del self._preparations[lineage]
+                if preparation.task is not None:
+                    preparation.task.cancel()
+
+    # The books
+
+    def _learn(self, habits: Habits, reply: "Reply", prompt: Prompt) -> None:
+        """Once for each place in the history: a runtime may ask again as a transcript grows."""
+        messages, recalled = prompt.messages, self._recalled
+        asked = messages and messages[-1].role == "user" and len(messages) != self._counted
+        self._counted, self._recalled = len(messages), Recalled("")
+
+        async def learn() -> None:
+            if asked and reply.sharing is not Sharing.NONE:
+                said, before = last_said(messages[:-1]), recalled
+                if before.fence is None:
+                    before = await habits.recall(reply.context, said, self._wording)
+                words = self._wording.split(messages[-1].content)
+                await habits.learn(reply.context, replace(before, said=said), words, self._wording)
+            await habits.save_credit()
+
+        habits.later(learn())
+
+    def _report(self, lineage: Lineage, kind: str, outcome: str, saved: float) -> None:
+        preparation = self._preparations.get(lineage)
+        (preparation.tally if preparation else self._tally).add(kind, outcome, saved)
+        if kind == "response" and outcome == "prepared" and preparation and preparation.step:
+            preparation.step.sent = True
+            preparation.step.settled.set()
+        elif kind == "response" and outcome == "used" and self._habits is not None:
+            self._habits.earn(1)
+        self._call.cache.wanted._events.emit("ahead", kind=kind, outcome=outcome, seconds=saved)
+
+    async def _tenant(self) -> Habits:
+        cache = await self._call.cache.get()
+        self._habits = cache._habits(self._call.context.tenant)
+        return self._habits
+
+    def _rules(self) -> Wording:
+        settings = self._settings
+        return Wording(self._call.context.locale, settings.plain_yes, settings.plain_no)
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work, context=self._call.variables.copy())
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, Refused):
+            if error.outcome is Outcome.OVERLOADED:
+                self.model_failed()
+        elif error is not None:
+            log_failure("preparing a reply", error)

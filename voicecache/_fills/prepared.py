@@ -1,0 +1,58 @@
+"""A call's own cache: fills that were started before its turn asked for them.
+
+They are joined by nobody else, and stored only once a real turn has taken them. A fill is held
+under its key and its purge fence, so a purge, a write or a change of context makes it unreachable.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from voicecache._model.origin import Lineage
+
+if TYPE_CHECKING:
+    from voicecache._fills.fills import Fill, Job, Reader
+
+MAX_HELD = 32
+
+#: Told the preparing reply's lineage, the kind, "prepared", "used" or "wasted", and seconds saved.
+Report = Callable[[Lineage, str, str, float], None]
+
+
+class PreparedFills:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        #: A reader for each, which reads nothing and keeps the fill from being abandoned.
+        self._held: dict[Hashable, tuple[Reader[Any], Lineage]] = {}
+
+    def find(self, job: "Job[Any]") -> "Fill[Any] | None":
+        if job.slot not in self._held:
+            return None
+        fill = self._held[job.slot][0].fill
+        if fill.error is None and fill.age < job.max_age:
+            return fill
+        self._release(job.slot, "wasted")
+        return None
+
+    def hold(self, reader: "Reader[Any]", lineage: Lineage) -> None:
+        job = reader.fill.job
+        if len(self._held) >= MAX_HELD:
+            self._release(next(iter(self._held)), "wasted")
+        self._held[job.slot] = reader, lineage
+        self._report(lineage, job.kind, "prepared", 0.0)
+
+    def taken(self, job: "Job[Any]") -> None:
+        """A real turn is now reading the fill that `find` gave."""
+        self._release(job.slot, "used")
+
+    def drop(self, unwanted: Callable[[Lineage, str], bool]) -> None:
+        """`unwanted` gets the lineage that prepared each fill, and its kind."""
+        for slot, (reader, lineage) in list(self._held.items()):
+            if unwanted(lineage, reader.fill.job.kind):
+                self._release(slot, "wasted")
+
+    def _release(self, slot: Hashable, outcome: str) -> None:
+        reader, lineage = self._held.pop(slot)
+        fill = reader.fill
+        saved = min(fill.age, fill.first_item) if outcome == "used" else 0.0
+        reader.close()
+        self._report(lineage, fill.job.kind, outcome, saved)

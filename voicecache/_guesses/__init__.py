@@ -1,0 +1,1 @@
+"""What callers are likely to say next, and how much may be spent on preparing for it."""
