@@ -26,7 +26,7 @@ KEEP_ALIVE = 75.0
 #: For each connection. It also bounds how much of a compressed body is inflated at a time.
 READ_BUFFER = 64 * 1024
 #: A flood of new connections waits in the kernel, and not ahead of those that are open.
-ACCEPTS_PER_PASS = 4
+ACCEPTS_PER_PASS = 2
 BACKLOG = 4096
 #: After the drain, for calls to close and for their writes to end.
 LAST_GRACE = 4.0
