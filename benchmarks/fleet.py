@@ -87,7 +87,8 @@ class PlainClient:
     """Stands in for the store's transport, with redis-py's own commands."""
 
     def __init__(self, client: redis.asyncio.Redis, checked: bool) -> None:
-        self._client, self._checked = client, checked
+        self._client: Any = client
+        self._checked = checked
 
     async def call(self, tag: str, command: Any, write: bool = False) -> Any:
         words = command.decode().split("\r\n")[2::2] if isinstance(command, bytes) else command
