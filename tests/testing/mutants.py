@@ -22,6 +22,7 @@ from voicecache._fills.fills import Fill
 from voicecache._model.authority import LeasedAuthority
 from voicecache._model.background import Background
 from voicecache._model.keys import Keys
+from voicecache._speech.audio.cuts import Timing
 from voicecache._storage.journal import Journal
 from voicecache._storage.memory import MemoryStore
 from voicecache._tools.cache import ToolCache
@@ -223,3 +224,8 @@ def no_gate_just_before_a_write(real, self, *args, gate, **options):
             pass
 
     return real(self, *args, gate=Passed(), **options)
+
+
+@mutant(5, Timing, "is_borne_out", "speech/wrong-word-times")
+def word_times_are_trusted(real, self):
+    return bool(self._marks)

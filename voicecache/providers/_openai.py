@@ -132,6 +132,8 @@ class OpenAISpeech(_Client):
         endpoint = Endpoint(url, api_key, timeout, retries)
         reserved = ("input", "voice", "stream_format")
         super().__init__(endpoint, revision, self._own, options, reserved, rate)
+        #: Tells the cache how long its audio should be.
+        self.speed = self._fields.get("speed", 1.0)
 
     async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Done]:
         custom = parsed(request.voice) if request.voice.startswith("{") else None

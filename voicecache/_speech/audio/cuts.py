@@ -23,8 +23,8 @@ from voicecache.ports import AudioFormat
 _SLACK, _SLACK_SHARE = 0.12, 0.4
 #: Limits on a word's sound, as a share of what its letters take at the rendering's pace.
 _ANY, _LAST = (0.15, 5.0), (0.6, 2.7)
-#: Words whose lengths differ by no more than this factor fit, whatever their letters.
-_EVEN = 1.5
+#: Lengths or paces within this factor are even. A voice that is even must stay so to its last word.
+_EVEN = 1.4
 #: In seconds. Quiet this long is a pause, and no longer the closure before a "p" or a "t".
 _PAUSE = 0.13
 #: In seconds. A clearer pause this near to a cut may be where the clause really ends.
@@ -146,21 +146,23 @@ class Timing:
         return bool(np.diff(stretches(untimed)).max(initial=-1) < margin / 3)
 
     def _lengths_fit(self) -> bool:
-        sound = self._sound
-        heard = np.concatenate(([0], np.cumsum(~sound.quiet))) * HOP
-        first, last = (
-            np.rint(it / HOP).astype(int).clip(0, len(heard) - 1)
-            for it in (self._starts, self._ends)
-        )
+        heard = np.concatenate(([0], np.cumsum(~self._sound.quiet))) * HOP
+        hops = np.rint(np.array([self._starts, self._ends]) / HOP).astype(int)
+        first, last = heard[hops.clip(0, len(heard) - 1)]
         usual = np.array([usual_seconds(word) for word in self._words])
-        lengths, usual = (heard[last] - heard[first])[usual > 0], usual[usual > 0]  # not of tags
+        lengths, usual = (last - first)[usual > 0], usual[usual > 0]  # a tag has no length
         if not len(lengths) or lengths.min() <= HOP:
             return False
-        if lengths.max() <= _EVEN * lengths.min():  # as from a fake voice, or one syllable each
+        if _are_even(lengths):  # such as one syllable each
             return True
-        paces = lengths / usual
         # Some hosts end the last word where the audio ends, so it takes up any error in the rest.
+        paces = lengths / usual
+        if len(paces) > 4 and (_are_even(lengths[:-1]) or _are_even(paces[:-1])):
+            return _are_even(paces)
         paces /= np.median(paces[:-1])
-        return bool(
-            _ANY[0] <= paces.min() <= paces.max() <= _ANY[1] and _LAST[0] <= paces[-1] <= _LAST[1]
-        )
+        fits = _ANY[0] <= paces.min() and paces.max() <= _ANY[1]
+        return bool(fits and _LAST[0] <= paces[-1] <= _LAST[1])
+
+
+def _are_even(values: np.ndarray) -> bool:
+    return bool(values.max() <= _EVEN * values.min())

@@ -50,7 +50,7 @@ _FAVOURED = {
     "authority": ("fails",),
     "clear acknowledgement": ("lost", "lost"),
     "model": ("ignores cancellation",),
-    "voice": ("ignores cancellation",),
+    "voice": ("ignores cancellation", "ignores cancellation", "late times", "early times"),
 }
 #: Long enough for the breaker to close and for every late message to arrive.
 _RECOVERY = 2.0
@@ -78,6 +78,7 @@ class _Plan:
         # Sentences that open alike, and settings under which that gives a head start.
         self._chorus = chance.random() < 0.17
         if self._chorus:
+            self._troubles += ["voice"] * self._pick((0, 1))
             self._texts, self._asks = [it for it in _TEXTS if it.startswith("Your")], 0.0
         # One person on several lines at once, so that fills are joined.
         self._crowd = not self._chorus and chance.random() < 0.15

@@ -9,6 +9,7 @@ from voicecache._model.context import Context
 from voicecache._model.outcomes import Outcome, Verdict, WriteOutcome
 from voicecache.testing._simulation.log import NEVER, CallLog, Heard, Log, Moment, Request, TurnLog
 from voicecache.testing._simulation.provenance import Provenance, letters
+from voicecache.testing._simulation.scenario import WARPS
 from voicecache.testing._simulation.violation import Violation
 
 _ROUNDING = 1e-6
@@ -32,7 +33,7 @@ def _violations(log: Log) -> Iterator[Violation]:
         yield from _history(call)
     provenance = Provenance(log)
     for turn in log.turns:
-        words = log.words_of(turn)
+        words = _without_echo(log, log.words_of(turn))
         yield from _gate(log, turn)
         yield from _playout(log, turn, words)
         yield from _reported_writes(log, turn)
@@ -115,6 +116,24 @@ def _after(moment: Moment) -> Moment:
     return Moment(moment.order + 0.5, moment.time)
 
 
+def _without_echo(log: Log, words: list[Heard]) -> list[Heard]:
+    """After a head start, a voice with wrong times may repeat the opening, but skip nothing."""
+    seam = next((n for n, it in enumerate(words) if it.request is not words[0].request), 0)
+    opening, live = words[:seam], words[seam:]
+    texts = [word.text for word in opening]
+    if (
+        not seam
+        or live[0].request.fault not in WARPS
+        or not letters(live[0].request.about).startswith(letters(*texts))
+    ):
+        return words
+    for again in range(seam, 0, -1):
+        if all(it.text == text for it, text in zip(live, texts[-again:], strict=False)):
+            whole = list(range(log.ticks))
+            return [it._replace(ticks=whole) for it in opening] + live[again:]
+    return words
+
+
 def _playout(log: Log, turn: TurnLog, words: list[Heard]) -> Iterator[Violation]:
     completed = turn.result is not None and turn.result.outcome is Outcome.COMPLETED
     whole = list(range(log.ticks))
@@ -124,7 +143,8 @@ def _playout(log: Log, turn: TurnLog, words: list[Heard]) -> Iterator[Violation]
             yield Violation(4, f"{turn} lost or repeated a part of {word.text!r}")
     if completed and any(frame.dropped for frame in turn.frames):
         yield Violation(4, f"{turn} completed, but not all of it played")
-    if turn.result is not None:
+    # History is cut by the voice's word times, so it is only as right as they are.
+    if turn.result is not None and not any(it.request.fault in WARPS for it in words):
         stopped = turn.stopped
         sure = [it for it in words if it.ticks == whole and it.last.acknowledged < stopped]
         if not letters(*(it.text for it in sure)).startswith(letters(turn.result.played_text)):

@@ -18,6 +18,7 @@ from voicecache.ports import (
 )
 from voicecache.testing._simulation import replies, signal
 from voicecache.testing._simulation.log import CallLog, Request
+from voicecache.testing._simulation.scenario import WARPS, Step
 from voicecache.testing._simulation.stage import TURN, Injected, Stage
 
 T = TypeVar("T")
@@ -53,7 +54,8 @@ class Model:
             chunks.append([ToolCall(name=tool, arguments=json.dumps(arguments), id="provider-id")])
         log, world = self._stage.log, self._stage.world
         record = Request("response", self._call, question, log.now(), (), TURN.get(), text)
-        return _stream(self._stage, record, chunks, world.model, world.token)
+        fault = self._stage.fault("model", (self._call.caller,))
+        return _stream(self._stage, record, fault, chunks, world.model, world.token)
 
 
 def _results(messages: Sequence[Message]) -> dict[str, str]:
@@ -85,21 +87,27 @@ class Voice:
         log, world = self._stage.log, self._stage.world
         told = (request.locale, request.voice, self.revision)
         record = Request("speech", self._call, request.text, log.now(), told, TURN.get())
-        seconds = (log.ticks + 2) / 100
+        fault = self._stage.fault("voice", (self._call.caller,))
+        seconds, warp = (log.ticks + 2) / 100, WARPS.get(fault.fault, float)
+        edge = 0.005 / seconds
         chunks: list[list[Audio | Word]] = []
         for place, word in enumerate(request.text.split()):
             audio = Audio(signal.word(len(log.words), log.ticks, len(request.text) % 3), _PCM)
             log.words.append((word, record))
-            timed = Word(word, place * seconds + 0.005, (place + 1) * seconds - 0.005)
+            timed = Word(word, warp(place + edge) * seconds, warp(place + 1 - edge) * seconds)
             chunks.append([timed, audio] if self.word_times else [audio])
-        return _stream(self._stage, record, chunks, world.voice, world.chunk)
+        return _stream(self._stage, record, fault, chunks, world.voice, world.chunk)
 
 
 async def _stream(
-    stage: Stage, record: Request, chunks: Sequence[Sequence[T]], first: float, gap: float
+    stage: Stage,
+    record: Request,
+    fault: Step,
+    chunks: Sequence[Sequence[T]],
+    first: float,
+    gap: float,
 ) -> AsyncIterator[T | Done]:
     part, point = ("model", "model") if record.kind == "response" else ("voice", "speech")
-    fault = stage.fault(part, (record.call.caller,))
     record.fault = fault.fault
     stage.log.requests.append(record)
     if fault.fault in _CUT_SHORT:

@@ -1,5 +1,6 @@
 """What a scenario can say. Files, seeds and the sweep all come down to these records."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -29,6 +30,15 @@ Point = Literal[
     "full sink",
 ]
 
+#: From a word's true time to the one that a voice reports, both counted in words.
+WARPS: dict[str, Callable[[float], float]] = {
+    "late times": lambda time: time + 1,
+    "early times": lambda time: max(0, time - 1),
+    "slow clock": lambda time: time / 2,
+    "fast clock": lambda time: time * 2,
+    "stopped clock": lambda time: min(time, 3),
+    "restarted clock": lambda time: time % 3,
+}
 #: How each part of the world can go wrong.
 FAULTS = {
     "store": ("slow", "fails", "corrupts", "forgets", "evicts", "rolls back"),
@@ -40,6 +50,7 @@ FAULTS = {
         "stops",
         "silent",
         "half a sample",
+        *WARPS,
         "ignores cancellation",
     ),
     "tool": ("slow", "fails", "rejects", "ignores cancellation"),
