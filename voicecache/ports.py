@@ -79,7 +79,7 @@ class AudioFormat:
 
 @dataclass(frozen=True, slots=True)
 class Audio:
-    """A chunk of any size. A stream may open with a WAV header, which then overrides `format`."""
+    """A chunk of any size. A stream may be a file, such as WAV, which then overrides `format`."""
 
     data: bytes = field(repr=False)
     format: AudioFormat
