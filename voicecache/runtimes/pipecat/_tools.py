@@ -89,6 +89,8 @@ class Flows:
 
     def __init__(self, host: PipelineHost, tool: Tool, wrapper: Tool, *given: Any, **named: Any):
         self.direct = "flow_manager" in named
+        if not self.direct and len(given) != 2:
+            raise InputError("a declared Flows handler must take (args, flow_manager)")
         self._manager = named.pop("flow_manager") if self.direct else given[1]
         arguments = json.dumps(named if self.direct else given[0])
         pipeline = processors_in(self._manager.worker.pipeline)
