@@ -3,8 +3,6 @@
 import re
 
 from voicecache._speech.audio.clip import Clip, is_checked
-from voicecache._speech.audio.cuts import Timing
-from voicecache._speech.audio.loudness import Loudness
 from voicecache._speech.text.markup import without_tags
 from voicecache.ports import AudioFormat
 
@@ -20,6 +18,10 @@ def read_clip(text: str, format: AudioFormat, data: bytes | memoryview) -> Clip:
 
 
 def _is_whole(clip: Clip, text: str, format: AudioFormat) -> bool:
+    # These load numpy, which `import voicecache` should not pay for.
+    from voicecache._speech.audio.cuts import Timing
+    from voicecache._speech.audio.loudness import Loudness
+
     if not text.strip() or not Loudness(clip.audio, format).speech.any():
         return False
     if not clip.marks or any(map(str.isalnum, text[clip.marks[-1].offset :])):
