@@ -67,6 +67,7 @@ class Journal:
     ) -> None:
         self._opened, self._store, self._bound, self._clock = opened, store, bound, clock
         self._background, self._purge = background, purge
+        self._half_bound = bound / 2
         self._envelope = Envelope(opened.secret)
         # Twice, so that a damaged record is not taken for another secret's.
         self._head = derive(opened.secret, "fingerprint")[:16] * 2
@@ -88,9 +89,9 @@ class Journal:
     @property
     def sharing(self) -> bool:
         """Whether sharing was on when last seen."""
-        if self._unreadable or self._notes.get(OFF, -math.inf) > self._notes.get(ON, -math.inf):
+        if self._notes and self.time_of(OFF) > self.time_of(ON):
             return False
-        return self.seen >= self._paused_until
+        return not self._unreadable and self.seen >= self._paused_until
 
     def time_of(self, note: str) -> float:
         return self._notes.get(note, -math.inf)
@@ -127,8 +128,10 @@ class Journal:
     def attend(self, written: int = 0) -> bool:
         """Start a read if one is due, and say whether the last is within `purge_bound`."""
         age = self._monotonic() - self.seen
+        if age < self._half_bound and not written:
+            return True
         self._written += written
-        due = age >= (0 if self._written >= READ_EVERY_BYTES else self._bound / 2)
+        due = age >= (0 if self._written >= READ_EVERY_BYTES else self._half_bound)
         if due and not self._store.is_open(kept.JOURNAL):
             self._running.start("read", self._poll)
         return age < self._bound
@@ -203,7 +206,7 @@ class Journal:
     async def _watch(self) -> None:
         """Read even while idle, since this may be the only process that has the notes."""
         while True:
-            await asyncio.sleep(self._bound / 2)
+            await asyncio.sleep(self._half_bound)
             if self._has_orders or self._monotonic() - self.seen >= IDLE_BOUNDS * self._bound:
                 self.attend()
 
