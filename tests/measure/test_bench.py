@@ -11,7 +11,6 @@ from typer.testing import CliRunner
 
 from voicecache import InputError
 from voicecache._cli import build
-from voicecache._measure import clock
 from voicecache._measure.bench import warmed
 from voicecache._measure.estimate import estimate
 from voicecache._measure.figures import figures
@@ -19,6 +18,7 @@ from voicecache._measure.page import page
 from voicecache._measure.plan import Plan, divide, shortened
 from voicecache._measure.sample import sample_calls
 from voicecache._measure.transcripts import Call
+from voicecache._virtual.loop import real_time, run_skipping, skipping
 from voicecache.ports import Message
 from voicecache.testing import FakeSynthesizer, run_virtual
 
@@ -159,7 +159,7 @@ def test_a_kept_warm_up_is_not_repeated_and_not_changed_by_measuring(tmp_path):
             bench.lookup_timeout = 5
             return figures(plan, await bench.measure(), store="sqlite")["cached"]["first_sound"]
 
-    assert [clock.run(main())["hit"] for _ in range(2)] == [3, 3]
+    assert [run_skipping(main())["hit"] for _ in range(2)] == [3, 3]
     assert stages == ["Warming", "Measuring", "Measuring"]
 
 
@@ -172,14 +172,14 @@ def test_the_clock_skips_idle_waits_only():
 
     async def main():
         assert await waited(asyncio.sleep(0.02)) < 0.01
-        with clock.skipping():
+        with skipping():
             assert await waited(asyncio.sleep(3600)) > 3000
             async with asyncio.timeout(60):
                 assert await waited(asyncio.to_thread(time.sleep, 0.02)) < 1
-                with clock.real_time():
+                with real_time():
                     assert await waited(asyncio.sleep(0.02)) < 0.01
 
-    clock.run(main())
+    run_skipping(main())
 
 
 @pytest.mark.parametrize(

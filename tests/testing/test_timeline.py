@@ -8,9 +8,9 @@ from playwright.sync_api import sync_playwright
 
 from tests.support import context, open_cache
 from voicecache import Agent, AllowAll, AudioFormat
+from voicecache._timeline.page import render
+from voicecache._timeline.recorder import Recorder
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, run_virtual
-from voicecache.testing._timeline.page import render
-from voicecache.testing._timeline.recorder import Recorder
 
 MARKUP = '"><img src=x onerror=alert(1)></script><b>bold</b> & co'
 

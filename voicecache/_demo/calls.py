@@ -13,10 +13,10 @@ from voicecache._model.authority import LeasedAuthority
 from voicecache._model.context import Context
 from voicecache._model.events import Event
 from voicecache._model.outcomes import Sharing
+from voicecache._timeline.marks import Timeline
+from voicecache._timeline.recorder import Recorder
+from voicecache._virtual.sink import VirtualSink
 from voicecache.ports import AudioFormat, Responder, Synthesizer
-from voicecache.testing import FakeSink
-from voicecache.testing._timeline.marks import Timeline
-from voicecache.testing._timeline.recorder import Recorder
 
 FORMAT = AudioFormat(22050)
 #: Modelled: how long an endpoint takes to acknowledge.
@@ -32,11 +32,13 @@ class PlayedCall:
     timeline: Timeline
 
 
-class _Line:
+class _DemoCall:
     """One call in progress, with its turns recorded."""
 
-    def __init__(self, stage: "_Stage", conversation: Conversation, sink: FakeSink) -> None:
-        self.stage = stage
+    def __init__(
+        self, instruments: "_Instruments", conversation: Conversation, sink: VirtualSink
+    ) -> None:
+        self.instruments = instruments
         self.conversation = conversation
         self.sink = sink
         self.who = _who(conversation.context)
@@ -49,10 +51,10 @@ class _Line:
         await self._record(text, self.conversation.ask(text, standalone=standalone))
 
     async def _record(self, label: str, turn: Turn) -> None:
-        self.turns.append((label, await self.stage.recorder.turn(self.who, label, turn)))
+        self.turns.append((label, await self.instruments.recorder.turn(self.who, label, turn)))
 
 
-class _Stage:
+class _Instruments:
     def __init__(self) -> None:
         self.recorder = Recorder(audio=True)
         self.authority = LeasedAuthority(_everyone)
@@ -69,39 +71,39 @@ async def _everyone(context: Context, action: str) -> bool:
     return True
 
 
-async def _hours(line: _Line) -> None:
-    await line.greet()
-    await line.ask(HOURS, standalone=True)
+async def _hours(call: _DemoCall) -> None:
+    await call.greet()
+    await call.ask(HOURS, standalone=True)
 
 
-async def _barge_in(line: _Line) -> None:
-    menu = asyncio.create_task(line.ask("what is on the menu"))
-    while not (menu.done() or line.sink.played):  # noqa: ASYNC110
+async def _barge_in(call: _DemoCall) -> None:
+    menu = asyncio.create_task(call.ask("what is on the menu"))
+    while not (menu.done() or call.sink.played):  # noqa: ASYNC110
         await asyncio.sleep(0.02)
     await asyncio.wait([menu], timeout=BARGE_IN_SECONDS)
-    line.stage.recorder.note(line.who, "barge-in")
-    await line.ask(HOURS, standalone=True)
+    call.instruments.recorder.note(call.who, "barge-in")
+    await call.ask(HOURS, standalone=True)
     await menu
 
 
-async def _revocation(line: _Line) -> None:
-    stage, context = line.stage, line.conversation.context
+async def _revocation(call: _DemoCall) -> None:
+    instruments, context = call.instruments, call.conversation.context
 
     def revoke() -> None:
-        stage.recorder.note(line.who, "revoked")
-        stage.authority.revoke(context.tenant, context.subject)
+        instruments.recorder.note(call.who, "revoked")
+        instruments.authority.revoke(context.tenant, context.subject)
 
-    stage.during_lookup = revoke
-    await line.ask(HOURS, standalone=True)
-    stage.authority.restore(context.tenant, context.subject)
+    instruments.during_lookup = revoke
+    await call.ask(HOURS, standalone=True)
+    instruments.authority.restore(context.tenant, context.subject)
 
 
-async def _write(line: _Line) -> None:
+async def _write(call: _DemoCall) -> None:
     for text in (POINTS, POINTS, "order a latte", POINTS):
-        await line.ask(text)
+        await call.ask(text)
 
 
-_Script = Callable[[_Line], Awaitable[None]]
+_Script = Callable[[_DemoCall], Awaitable[None]]
 CALLS: tuple[tuple[str, str, str, _Script], ...] = (
     ("cold", "shop-a", "Nothing is stored yet, so the caller waits for everything.", _hours),
     ("warm", "shop-a", "The same caller rings again, and no provider is called.", _hours),
@@ -116,17 +118,22 @@ async def play(
     folder: Path, synthesizer: Synthesizer, responder: Responder | None
 ) -> AsyncGenerator[PlayedCall]:
     """Make each call in turn, on a new store in `folder`."""
-    stage = _Stage()
-    recorder = stage.recorder
-    async with VoiceCache(f"sqlite:///{folder / 'demo.db'}", on_event=stage.on_event) as cache:
+    instruments = _Instruments()
+    recorder = instruments.recorder
+    async with VoiceCache(
+        f"sqlite:///{folder / 'demo.db'}", on_event=instruments.on_event
+    ) as cache:
         model = recorder.responder(responder or ScriptedResponder())
-        agent = shop_agent(cache, recorder.synthesizer(synthesizer), stage.authority, model)
+        agent = shop_agent(cache, recorder.synthesizer(synthesizer), instruments.authority, model)
         for name, tenant, lesson, script in CALLS:
-            context, sink = caller(tenant, "caller-1"), FakeSink(FORMAT, ack_delay=TRANSIT_SECONDS)
+            context, sink = (
+                caller(tenant, "caller-1"),
+                VirtualSink(FORMAT, ack_delay=TRANSIT_SECONDS),
+            )
             async with agent.conversation(context, recorder.sink(_who(context), sink)) as call:
-                await script(line := _Line(stage, call, sink))
+                await script(call := _DemoCall(instruments, call, sink))
             await cache.flush()
-            yield PlayedCall(name, line.turns, recorder.finish(name, lesson))
+            yield PlayedCall(name, call.turns, recorder.finish(name, lesson))
 
 
 def _who(context: Context) -> str:

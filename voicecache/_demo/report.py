@@ -15,8 +15,8 @@ from voicecache._demo.calls import CALLS, PlayedCall, play
 from voicecache._demo.shop import FIRST_TOKEN_SECONDS, VOICE
 from voicecache._io.outputs import Folder
 from voicecache._model.errors import ProviderError
+from voicecache._timeline.page import render
 from voicecache.providers import OpenAIChat, Piper
-from voicecache.testing._timeline.page import render
 
 _KINDS = ("response", "tool", "speech")
 

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from voicecache._cache.voice_cache import VoiceCache
-from voicecache._measure.clock import skipping
 from voicecache._measure.plan import BURST_SECONDS, FORMAT, Plan, first_clause, shortened
 from voicecache._measure.replay import Log, Replay
-from voicecache._measure.rig import WatchedStore
+from voicecache._measure.timed_ports import WatchedStore
 from voicecache._measure.transcripts import Call
-from voicecache._measure.warmup import Shelf, Snapshot, restore, tenant_of, warm_up
+from voicecache._measure.warmup import SavedWarmUp, Snapshot, restore, tenant_of, warm_up
 from voicecache._model.keys import Keys
 from voicecache._speech.latencies import Latencies
 from voicecache._speech.lookup import OPENING
 from voicecache._speech.text.opening import openings
 from voicecache._storage import open_store
+from voicecache._virtual.loop import skipping
 from voicecache.ports import Selector, SpeechRequest, Store, Synthesizer
 
 REHEARSALS = 16
@@ -173,12 +173,12 @@ async def warmed(
     opened = await open_store(url, None, plan.settings(), time.time)
     try:
         secret, tenant = opened.secret.hex(), tenant_of(plan, synthesizer.revision)
-        shelf = Shelf(opened.store, secret, tenant)
-        snapshot = await shelf.load()
+        saved = SavedWarmUp(opened.store, secret, tenant)
+        snapshot = await saved.load()
         if snapshot is None:
             advance = progress("Warming", len(plan.warm))
             snapshot = await warm_up(plan, tenant, synthesizer, secret, advance)
-            await shelf.save(snapshot)
+            await saved.save(snapshot)
         yield Bench(
             plan=plan,
             synthesizer=synthesizer,

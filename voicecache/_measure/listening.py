@@ -23,8 +23,8 @@ from voicecache._speech.head_start import HeadStart
 from voicecache._speech.text.normalisation import fold
 from voicecache._speech.text.opening import openings
 from voicecache._speech.text.segmenter import segment
+from voicecache._virtual.loop import run_virtual, virtual_clock
 from voicecache.ports import Audio, AudioFormat, Done, SpeechRequest, Synthesizer, Word
-from voicecache.testing import run_virtual, virtual_clock
 
 FORMAT = AudioFormat(22050)
 #: Modelled seconds from the start of a piece to its live audio.

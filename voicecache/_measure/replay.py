@@ -10,7 +10,7 @@ from voicecache._call.reply import Part
 from voicecache._conversation.agent import Agent
 from voicecache._conversation.turn import TurnResult
 from voicecache._measure.plan import FORMAT, PAUSE_SECONDS, exchanges, first_clause
-from voicecache._measure.rig import Rig, Timeline, Work, tokens
+from voicecache._measure.timed_ports import TimedPorts, TurnTimes, Work, tokens
 from voicecache._measure.transcripts import Call
 from voicecache._model.authority import AllowAll
 from voicecache._model.context import Context
@@ -76,37 +76,37 @@ class Replay:
 
     async def call(self, call: Call, context: Context) -> None:
         log, loop = self.log, asyncio.get_running_loop()
-        rig = Rig(self.synthesizer, self.token_rate, log.work)
-        agent = Agent(self.cache, responder=rig, synthesizer=rig, authority=AllowAll())
+        ports = TimedPorts(self.synthesizer, self.token_rate, log.work)
+        agent = Agent(self.cache, responder=ports, synthesizer=ports, authority=AllowAll())
         log._calls += 1
         log.calls_at_once = max(log.calls_at_once, log._calls)
-        async with agent.conversation(context, rig) as conversation:
+        async with agent.conversation(context, ports) as conversation:
             for question, reply in exchanges(call):
                 await asyncio.sleep(PAUSE_SECONDS)
-                rig.timeline, asked = Timeline(reply), loop.time()
-                with rig.timeline.hold:
+                ports.times, asked = TurnTimes(reply), loop.time()
+                with ports.times.hold:
                     result = await conversation.ask(question, store=self.cached)
-                log.samples.append(self._sample(context, asked, rig.timeline, result))
+                log.samples.append(self._sample(context, asked, ports.times, result))
         log._calls -= 1
 
     def _sample(
-        self, context: Context, asked: float, timeline: Timeline, result: TurnResult
+        self, context: Context, asked: float, times: TurnTimes, result: TurnResult
     ) -> Sample:
-        frame = timeline.first_frame
+        frame = times.first_frame
         pieces = [it for it in result.parts if it.kind == "speech" and speakable(it.text)]
-        hits = [it.text for it in _whole_runs(pieces, timeline.reply) if it.source is Source.HIT]
+        hits = [it.text for it in _whole_runs(pieces, times.reply) if it.source is Source.HIT]
         shared = [text for text in hits if self._is_shared(context, text)]
         first = pieces[0] if pieces and frame is not None else None
-        complete = _completion(timeline, first.text) if first else None
-        first_token = timeline.token_times[0] if timeline.token_times else asked
+        complete = _completion(times, first.text) if first else None
+        first_token = times.token_times[0] if times.token_times else asked
         return Sample(
             outcome=result.outcome,
             first_audio=None if frame is None else frame - asked,
             speech_delay=None if frame is None else frame - first_token,
             after_text=None if frame is None or complete is None else frame - complete,
-            provider_seconds=timeline.provider_seconds,
+            provider_seconds=times.provider_seconds,
             phases=result.phases,
-            gaps=tuple(timeline.gaps),
+            gaps=tuple(times.gaps),
             start=first.source if first else None,
             own_start=first is not None and first.text in hits and first.text not in shared,
             sources=tuple((it.kind, it.source) for it in result.parts),
@@ -136,11 +136,11 @@ def _whole_runs(pieces: list[Part], reply: str) -> list[Part]:
     return [replace(rest, text=f"{opening.text} {rest.text}"), *others]
 
 
-def _completion(timeline: Timeline, piece: str) -> float | None:
+def _completion(times: TurnTimes, piece: str) -> float | None:
     """When the token came that showed the first piece to be complete: "3." may yet be "3.5"."""
     segmenter, missing = Segmenter(), visible_length(piece)
-    for token, sent in zip(tokens(timeline.reply), timeline.token_times, strict=False):
+    for token, sent in zip(tokens(times.reply), times.token_times, strict=False):
         missing -= sum(visible_length(clause.text) for clause in segmenter.feed(token))
         if missing <= 0:
             return sent
-    return timeline.token_times[-1] if timeline.token_times else None
+    return times.token_times[-1] if times.token_times else None

@@ -41,7 +41,7 @@ def tenant_of(plan: Plan, revision: str) -> str:
     return f"voicecache-bench-{digest.hexdigest()[:16]}"
 
 
-class _Journal(MemoryStore):
+class _RecordingStore(MemoryStore):
     """A store whose latest writes can be looked at and then kept or undone."""
 
     def __init__(self) -> None:
@@ -87,7 +87,7 @@ async def warm_up(
     plan: Plan, tenant: str, synthesizer: Synthesizer, secret: str, advance: Callable[[], None]
 ) -> Snapshot:
     """The entries that the warm calls leave behind and the measured calls look for."""
-    keys, journal = Keys(secret.encode()), _Journal()
+    keys, recording = Keys(secret.encode()), _RecordingStore()
 
     def topics(text: str) -> set[str]:
         """What a reply looks for, and so what a sentence can leave behind."""
@@ -106,25 +106,25 @@ async def warm_up(
         await _speak(cache, context, _Placeholder(synthesizer), reply)
         made = {
             key.topic
-            for key in journal.latest
+            for key in recording.latest
             if key.kind != AUDIENCE and (key.owner, key.topic) in needed
         }
         if made:
-            journal.latest.clear()
+            recording.latest.clear()
             real = _Placeholder(synthesizer, lambda text: not made.isdisjoint(topics(text)))
             await _speak(cache, context, real, reply)
-        journal.kept.update(journal.latest)
-        journal.latest.clear()
+        recording.kept.update(recording.latest)
+        recording.latest.clear()
 
     # With no copies in memory, undoing the store's writes undoes everything.
     settings = plan.settings(memory_bytes=0, lookup_timeout=60, provider_timeout=600)
-    async with VoiceCache(journal, secret=secret, settings=settings) as cache:
+    async with VoiceCache(recording, secret=secret, settings=settings) as cache:
         for call in plan.warm:
             context = plan.context(tenant, call)
             for reply in call.replies:
                 await tell(context, reply)
             advance()
-    return {key: value for key, value in journal.kept.items() if (key.owner, key.topic) in needed}
+    return {key: value for key, value in recording.kept.items() if (key.owner, key.topic) in needed}
 
 
 async def _speak(cache: VoiceCache, context: Context, synthesizer: Synthesizer, text: str) -> None:
@@ -140,7 +140,7 @@ async def restore(store: Store, snapshot: Snapshot) -> None:
         await store.put(key, value, ttl=KEPT_SECONDS, fence=None)
 
 
-class Shelf:
+class SavedWarmUp:
     """Keeps a snapshot in a store for a day, under keys that no run reads, writes or purges."""
 
     def __init__(self, store: Store, secret: str, tenant: str) -> None:
@@ -149,7 +149,7 @@ class Shelf:
         self._index = Key(keys.tenant(f"{tenant}-kept"), "bench", BLANK, BLANK, keys.digest(tenant))
 
     async def save(self, snapshot: Snapshot) -> None:
-        await restore(self._store, {self._place(key): value for key, value in snapshot.items()})
+        await restore(self._store, {self._saved_key(key): value for key, value in snapshot.items()})
         await restore(self._store, {self._index: json.dumps(list(snapshot)).encode()})
 
     async def load(self) -> Snapshot | None:
@@ -159,11 +159,11 @@ class Shelf:
             return None
         snapshot = {}
         for key in map(Key._make, json.loads(bytes(index))):
-            [value], _ = await self._store.get([self._place(key)])
+            [value], _ = await self._store.get([self._saved_key(key)])
             if value is None:
                 return None
             snapshot[key] = value
         return snapshot
 
-    def _place(self, key: Key) -> Key:
+    def _saved_key(self, key: Key) -> Key:
         return key._replace(tenant=self._index.tenant)

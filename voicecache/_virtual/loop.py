@@ -7,9 +7,10 @@ the clock moves. Work given to `run_in_executor` is waited out, and so is all in
 import asyncio
 import math
 import selectors
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
@@ -31,8 +32,7 @@ class _Selector(selectors.DefaultSelector):
         if self.holds:
             return super().select(timeout)
         # The loop always has one socket of its own, through which threads wake it.
-        sockets = len(self.get_map()) > 1
-        if sockets and (ready := super().select(None if timeout is None else 0)):
+        if len(self.get_map()) > 1 and (ready := super().select(None if timeout is None else 0)):
             return ready
         if timeout is None:
             raise Stuck("deadlock: every task is waiting, and no timer is set")
@@ -70,18 +70,34 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
 
 @contextmanager
-def real_time(wanted: bool = True) -> Iterator[None]:
-    """While this is entered, no wait is skipped. `real_time(False)` suspends an enclosing one."""
+def _holding(change: int) -> Iterator[None]:
     loop = asyncio.get_running_loop()
     if not isinstance(loop, VirtualLoop):
         yield
         return
-    change = 1 if wanted else -1
     loop._waits.holds += change
     try:
         yield
     finally:
         loop._waits.holds -= change
+
+
+def real_time() -> AbstractContextManager[None]:
+    """While this is entered, every wait is waited out."""
+    return _holding(+1)
+
+
+def skipping() -> AbstractContextManager[None]:
+    """While this is entered under `run_skipping`, the clock jumps over idle waits."""
+    return _holding(-1)
+
+
+def run_skipping(main: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, in real time but for the waits inside `skipping`."""
+    loop = VirtualLoop(time.monotonic)
+    loop._waits.holds += 1
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        return runner.run(main)
 
 
 def run_virtual(main: Coroutine[Any, Any, T]) -> T:

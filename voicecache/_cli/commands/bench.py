@@ -228,11 +228,12 @@ def _with_piper(
     warm_only: bool,
     plots: Report | None,
 ) -> None:
-    from voicecache._measure import clock, terminal
+    from voicecache._measure import terminal
     from voicecache._measure.bench import Runs, warmed
     from voicecache._measure.figures import figures
     from voicecache._measure.page import page
     from voicecache._measure.tables import conditions, tables
+    from voicecache._virtual.loop import run_skipping
     from voicecache.providers import Piper
 
     async def run(url: str) -> Runs | None:
@@ -243,7 +244,7 @@ def _with_piper(
 
     with tempfile.TemporaryDirectory(prefix="voicecache-bench-") as folder:
         url = store or f"sqlite:///{folder}/bench.db"
-        runs = clock.run(run(url))
+        runs = run_skipping(run(url))
     if runs is None:
         return
     result = figures(plan, runs, store=url.partition(":")[0])  # the rest may hold a password

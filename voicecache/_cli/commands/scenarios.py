@@ -20,8 +20,8 @@ def scenarios(
     ] = None,
 ) -> None:
     """Run scenario files through the real controller and caches, in virtual time."""
+    from voicecache._timeline.page import render
     from voicecache.testing._simulation import chart, expectations, runner, scenario_file
-    from voicecache.testing._timeline.page import render
 
     page = Report(report) if report else None
     loaded = {path: scenario_file.load(path) for path in scenario_file.find(paths)}

@@ -30,8 +30,8 @@ def simulate(
     ] = None,
 ) -> None:
     """Simulate calls under seeded faults, and check the eleven invariants."""
+    from voicecache._timeline.page import render
     from voicecache.testing._simulation.campaign import Campaign
-    from voicecache.testing._timeline.page import render
 
     page = Report(report) if report else None
     campaign, started = Campaign(charts=report is not None), time.perf_counter()

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from voicecache._model.outcomes import Outcome
+from voicecache._timeline.marks import Timeline
 from voicecache.testing._simulation import generator, sweep
 from voicecache.testing._simulation.chart import chart
 from voicecache.testing._simulation.expectations import check
 from voicecache.testing._simulation.log import Log
 from voicecache.testing._simulation.oracle import judge
 from voicecache.testing._simulation.windows import WINDOWS
-from voicecache.testing._timeline.marks import Timeline
 
 MAX_FINDINGS = 100
 MAX_TIMELINES = 20

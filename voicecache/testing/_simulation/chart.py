@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from voicecache._timeline.marks import Mark, Timeline, Tone
 from voicecache.testing._simulation.expectations import Check
 from voicecache.testing._simulation.log import NEVER, Frame, Log, Request, TurnLog
 from voicecache.testing._simulation.scenario import Step
-from voicecache.testing._timeline.marks import Mark, Timeline, Tone
 
 _PROVIDERS = {"response": "model", "speech": "voice", "tool": "tool"}
 

@@ -16,11 +16,11 @@ from voicecache._conversation.turn import TurnResult
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError, StoreError, VoiceCacheError
 from voicecache._model.outcomes import Sharing
+from voicecache._virtual.loop import Stuck
 from voicecache.testing._simulation import replies, windows
 from voicecache.testing._simulation.backend import Permissions, Records
 from voicecache.testing._simulation.endpoint import Endpoint
 from voicecache.testing._simulation.log import NEVER, CallLog, Log, Purge, Release, TurnLog
-from voicecache.testing._simulation.loop import Stuck
 from voicecache.testing._simulation.providers import Model, Voice
 from voicecache.testing._simulation.scenario import Step
 from voicecache.testing._simulation.stage import TURN, Injected, Stage

@@ -13,10 +13,11 @@ from unittest import mock
 
 from voicecache._model.events import logger
 from voicecache._tools import epochs
+from voicecache._virtual.loop import Stuck
 from voicecache.testing._simulation import windows
 from voicecache.testing._simulation.director import Director
 from voicecache.testing._simulation.log import Log
-from voicecache.testing._simulation.loop import SimulatedLoop, Stuck
+from voicecache.testing._simulation.loop import SimulatedLoop
 from voicecache.testing._simulation.scenario import Scenario
 
 Play = Callable[[Director], Awaitable[None]]

@@ -5,10 +5,10 @@ import weakref
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from voicecache._virtual.loop import EPOCH
 from voicecache.ports import Done
 from voicecache.testing._simulation.log import CallLog, Log, TurnLog
 from voicecache.testing._simulation.scenario import Step
-from voicecache.testing._time import EPOCH
 
 #: Set while a turn is begun, so that its task inherits it and the fakes know whose work is whose.
 TURN: ContextVar[TurnLog | None] = ContextVar("turn", default=None)

@@ -54,9 +54,9 @@ async def _direct(director: Director, upset: str, point: int) -> None:
             director.act(Step(do=upset))
 
     await director.play(log.scenario.step)
-    loop.before_each = count
+    loop.before_each(count)
     await director.settle("the retry")
-    loop.before_each = None
+    loop.before_each(None)
     await director.perform(Step(do="restore"))
     log.calm = log.now()
     await director.perform(log.scenario.step[-1])

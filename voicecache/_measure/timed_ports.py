@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from voicecache._measure.clock import real_time
 from voicecache._measure.plan import FIRST_TOKEN_SECONDS, FORMAT
 from voicecache._model.errors import StoreError
+from voicecache._virtual.loop import real_time
 from voicecache.ports import (
     Audio,
     Done,
@@ -35,7 +35,7 @@ def tokens(text: str) -> list[str]:
 
 
 @dataclass(slots=True, repr=False)
-class Timeline:
+class TurnTimes:
     """When things happened in one turn, on the loop's clock."""
 
     reply: str = ""
@@ -60,8 +60,8 @@ class Work:
     speech_characters: int = 0
 
 
-class Rig:
-    """The responder, synthesizer and sink of one call. They write to the current `timeline`."""
+class TimedPorts:
+    """The responder, synthesizer and sink of one call. They write to the current `times`."""
 
     format = FORMAT
     writable = True
@@ -69,7 +69,7 @@ class Rig:
     def __init__(self, synthesizer: Synthesizer, token_rate: float, work: Work) -> None:
         self.revision = synthesizer.revision
         self.word_times = synthesizer.word_times
-        self.timeline = Timeline()
+        self.times = TurnTimes()
         self._synthesizer = synthesizer
         self._token_rate = token_rate
         self._work = work
@@ -78,40 +78,40 @@ class Rig:
         self._acknowledgement: asyncio.TimerHandle | None = None
 
     async def respond(self, request: ModelRequest) -> AsyncIterator[str | Done]:
-        timeline, stream = self.timeline, tokens(self.timeline.reply)
+        times, stream = self.times, tokens(self.times.reply)
         self._work.model_steps += 1
         await asyncio.sleep(FIRST_TOKEN_SECONDS)
-        timeline.hold.enter_context(real_time())
+        times.hold.enter_context(real_time())
         started = self._loop.time()
         items: list[str | Done] = [*stream, Done(tokens=len(stream))]
         for place, item in enumerate(items):
             if place:
                 await asyncio.sleep(started + place / self._token_rate - self._loop.time())
-            timeline.token_times.append(self._loop.time())
+            times.token_times.append(self._loop.time())
             yield item
 
     async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
-        timeline, started = self.timeline, self._loop.time()
+        times, started = self.times, self._loop.time()
         self._work.speech_requests += 1
         self._work.speech_characters += len(request.text)
         with real_time():
             async for item in self._synthesizer.synthesize(request):
-                if timeline.provider_seconds is None and isinstance(item, Audio):
-                    timeline.provider_seconds = self._loop.time() - started
+                if times.provider_seconds is None and isinstance(item, Audio):
+                    times.provider_seconds = self._loop.time() - started
                 yield item
 
     def attach(self, receipts: Receipts) -> None:
         self._receipts = receipts
 
     def submit(self, frame: int, audio: bytes) -> None:
-        now, timeline = self._loop.time(), self.timeline
-        if timeline.first_frame is None:
-            timeline.first_frame = now
-            timeline.hold.close()
+        now, times = self._loop.time(), self.times
+        if times.first_frame is None:
+            times.first_frame = now
+            times.hold.close()
         elif now > self._runs_out:
-            timeline.gaps.append((timeline.audio_seconds, now - self._runs_out))
+            times.gaps.append((times.audio_seconds, now - self._runs_out))
         seconds = len(audio) / FORMAT.bytes_per_second
-        timeline.audio_seconds += seconds
+        times.audio_seconds += seconds
         self._runs_out = max(self._runs_out, now) + seconds
         self._acknowledge(self._runs_out, self._receipts.played, frame)
 

@@ -11,7 +11,7 @@ from importlib.resources import files
 from itertools import count
 from typing import get_args
 
-from voicecache.testing._timeline.marks import Lane, Mark, Timeline
+from voicecache._timeline.marks import Lane, Mark, Timeline
 
 #: A longer stretch in which nothing starts or ends is drawn this long.
 _LONGEST_IDLE = 6.0

@@ -10,6 +10,7 @@ from typing import TypeVar
 from voicecache._conversation.turn import Turn, TurnResult
 from voicecache._model.events import Event
 from voicecache._speech.audio.samples import to_wav
+from voicecache._timeline.marks import Lane, Mark, Recording, Timeline, Tone
 from voicecache.ports import (
     Audio,
     AudioFormat,
@@ -23,7 +24,6 @@ from voicecache.ports import (
     ToolCall,
     Word,
 )
-from voicecache.testing._timeline.marks import Lane, Mark, Recording, Timeline, Tone
 
 T = TypeVar("T")
 
