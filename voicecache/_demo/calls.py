@@ -126,12 +126,11 @@ async def play(
         model = recorder.responder(responder or ScriptedResponder())
         agent = shop_agent(cache, recorder.synthesizer(synthesizer), instruments.authority, model)
         for name, tenant, lesson, script in CALLS:
-            context, sink = (
-                caller(tenant, "caller-1"),
-                VirtualSink(FORMAT, ack_delay=TRANSIT_SECONDS),
-            )
-            async with agent.conversation(context, recorder.sink(_who(context), sink)) as call:
-                await script(call := _DemoCall(instruments, call, sink))
+            context = caller(tenant, "caller-1")
+            sink = VirtualSink(FORMAT, ack_delay=TRANSIT_SECONDS)
+            recorded = recorder.sink(_who(context), sink)
+            async with agent.conversation(context, recorded) as conversation:
+                await script(call := _DemoCall(instruments, conversation, sink))
             await cache.flush()
             yield PlayedCall(name, call.turns, recorder.finish(name, lesson))
 

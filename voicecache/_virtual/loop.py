@@ -1,7 +1,7 @@
 """An event loop whose clock jumps to the next timer whenever nothing is left to do.
 
 Sockets work if both of their ends are on this loop: what one end sends, the other can read before
-the clock moves. Work given to `run_in_executor` is waited out, and so is all inside `real_time`.
+the clock moves. Work given to `run_in_executor` is waited out.
 """
 
 import asyncio
@@ -65,14 +65,18 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._waits.holds -= 1
 
     async def shutdown_default_executor(self, *timeout: float) -> None:
-        with real_time():
+        self._waits.holds += 1  # asyncio starts a thread of its own for this
+        try:
             await super().shutdown_default_executor(*timeout)
+        finally:
+            self._waits.holds -= 1
 
 
 @contextmanager
 def _holding(change: int) -> Iterator[None]:
     loop = asyncio.get_running_loop()
-    if not isinstance(loop, VirtualLoop):
+    # A clock that does not follow real time would never reach the end of a real wait.
+    if not isinstance(loop, VirtualLoop) or loop._work_clock is not time.monotonic:
         yield
         return
     loop._waits.holds += change
@@ -83,7 +87,7 @@ def _holding(change: int) -> Iterator[None]:
 
 
 def real_time() -> AbstractContextManager[None]:
-    """While this is entered, every wait is waited out."""
+    """While this is entered under `run_skipping`, every wait is waited out."""
     return _holding(+1)
 
 

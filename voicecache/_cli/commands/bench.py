@@ -106,6 +106,10 @@ def bench(
     turns: Annotated[
         int | None, Option(min=1, help="End each call after this many.", rich_help_panel=_RUNTIME)
     ] = None,
+    warm_folder: Annotated[
+        Path | None,
+        Option(help="Keep the warm-up here, or use the one that is.", rich_help_panel=_RUNTIME),
+    ] = None,
     clock: Annotated[
         ClockMode,
         Option(
@@ -161,7 +165,7 @@ def bench(
             clock=clock,
             side_by_side=side_by_side,
         )
-        _in_runtime(experiment, notes, as_json)
+        _in_runtime(experiment, notes, as_json, warm_folder)
         return
     if burst > len(measured):
         raise InputError(
@@ -194,7 +198,9 @@ def _check_options(command: typer.Context, runtime: Runtime | None) -> None:
             raise InputError(f"{option.opts[0]} does not go with --runtime")
 
 
-def _in_runtime(experiment: "Experiment", notes: list[str], as_json: bool) -> None:
+def _in_runtime(
+    experiment: "Experiment", notes: list[str], as_json: bool, warm: Path | None
+) -> None:
     from voicecache._measure import terminal
     from voicecache._measure.runtime.figures import figures
     from voicecache._measure.runtime.report import report
@@ -205,7 +211,7 @@ def _in_runtime(experiment: "Experiment", notes: list[str], as_json: bool) -> No
         tempfile.TemporaryDirectory(prefix="voicecache-bench-") as folder,
         terminal.progress() as start,
     ):
-        for log in run(experiment, Path(folder)):
+        for log in run(experiment, Path(folder), warm or Path(folder, "warm")):
             stage = "warming" if log.warm else log.variant
             if stage not in stages:
                 calls = experiment.warm_calls if log.warm else len(experiment.measured)

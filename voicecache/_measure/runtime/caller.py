@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from voicecache._measure.runtime.bot import Bot
@@ -20,12 +21,23 @@ class HeardTurn:
 
     began: float
     ended: float
-    #: Seconds from the end of the caller's turn to the first sound, if there was one.
-    wait: float | None
-    #: Each silence inside the reply: the seconds of sound before it, and its length.
-    gaps: tuple[tuple[float, float], ...]
+    #: When the caller's turn was declared over.
+    turn_end: float
+    #: The start and the end of each stretch of sound in the reply.
+    sounds: Sequence[tuple[float, float]]
     #: Whether the bot said the recorded reply, and nothing else.
     right: bool
+
+    @property
+    def wait(self) -> float | None:
+        return self.sounds[0][0] - self.turn_end if self.sounds else None
+
+    @property
+    def gaps(self) -> list[tuple[float, float]]:
+        """Each silence inside the reply: the seconds of sound before it, and its length."""
+        heard = itertools.accumulate(end - start for start, end in self.sounds)
+        silences = (after[0] - before[1] for before, after in itertools.pairwise(self.sounds))
+        return list(zip(heard, silences, strict=False))
 
 
 class ModelledCaller:
@@ -50,13 +62,11 @@ class ModelledCaller:
         patience = PATIENCE_SECONDS + steps + tokens / times.tokens_per_second
         right = await self._listen(turn.reply, earlier, patience)
         sounds = self._ear.take_sounds()
-        heard = itertools.accumulate(end - start for start, end in sounds)
-        silences = (after[0] - before[1] for before, after in itertools.pairwise(sounds))
         return HeardTurn(
             began=began,
             ended=self._now(),
-            wait=sounds[0][0] - turn_end if sounds else None,
-            gaps=tuple(zip(heard, silences, strict=False)),
+            turn_end=turn_end,
+            sounds=sounds,
             right=right and bool(sounds),
         )
 

@@ -121,11 +121,12 @@ def _turn_by_turn(turns: Sequence[_MeasuredTurn], baseline: Sequence[_MeasuredTu
 
 def added_gap(turn: HeardTurn, baseline: HeardTurn) -> float:
     """The most by which a silence in a reply outlasts the baseline's at the same place."""
+    gaps = baseline.gaps
 
-    def silence(heard: HeardTurn, place: float) -> float:
-        return sum(gap for at, gap in heard.gaps if abs(at - place) < _SAME_PLACE_SECONDS)
+    def usual(place: float) -> float:
+        return max((gap for at, gap in gaps if abs(at - place) < _SAME_PLACE_SECONDS), default=0)
 
-    return max((silence(turn, at) - silence(baseline, at) for at, _ in turn.gaps), default=0.0)
+    return max((gap - usual(place) for place, gap in turn.gaps), default=0)
 
 
 def _ratios(cached: Figures, baseline: Figures) -> Figures:

@@ -73,7 +73,8 @@ async def answer(setup: BotSetup) -> AsyncIterator[Bot]:
         Pipeline([stt, user, llm, tts, output, assistant]),
         params=PipelineParams(audio_out_sample_rate=RATE),
         enable_rtvi=False,
-        cancel_on_idle_timeout=False,
+        enable_turn_tracking=not setup.warming,
+        idle_timeout_secs=None,
     )
     started = asyncio.Event()
     worker.add_event_handler("on_pipeline_started", lambda *_: started.set())

@@ -5,8 +5,6 @@ import gc
 import importlib
 import logging
 import os
-import secrets
-import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
@@ -17,7 +15,7 @@ from typing import cast
 
 import aiohttp
 
-from voicecache import Event, MissingExtraError, VoiceCache
+from voicecache import Event, InputError, MissingExtraError, VoiceCache
 from voicecache._emulators import wire
 from voicecache._measure.runtime import vendors
 from voicecache._measure.runtime.bot import BotModule, BotSetup
@@ -26,6 +24,7 @@ from voicecache._measure.runtime.ear import Ear
 from voicecache._measure.runtime.experiment import Experiment
 from voicecache._measure.runtime.options import ClockMode, Variant
 from voicecache._measure.runtime.processes import ChildProcess, ProcessClock, forked
+from voicecache._measure.runtime.warm_folder import WarmFolder
 
 _LAG_SECONDS = 0.05
 #: On the real clock calls start this far apart at least, so that their set-ups do not collide.
@@ -48,37 +47,39 @@ class CallLog:
     ended: float = 0.0
 
 
-def run(experiment: Experiment, folder: Path) -> Iterator[CallLog]:
-    """The log of each call as it ends. The stores are files in `folder`."""
-    with closing(ChildProcess[CallLog](partial(_drive, experiment, folder), "spawn")) as driver:
+def run(experiment: Experiment, folder: Path, warm: Path) -> Iterator[CallLog]:
+    """The log of each call as it ends. `folder` is for stores, and `warm` for the warm-up."""
+    if not hasattr(os, "fork"):
+        raise InputError("--runtime needs a system that can fork, such as Linux")
+    work = partial(_drive, experiment, folder, warm)
+    with closing(ChildProcess[CallLog](work, "spawn")) as driver:
         yield from driver
 
 
-def _drive(experiment: Experiment, folder: Path, send: Callable[[CallLog], None]) -> None:
+def _drive(
+    experiment: Experiment, folder: Path, warm: Path, send: Callable[[CallLog], None]
+) -> None:
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "*"
     os.environ["LOGURU_LEVEL"] = "ERROR"  # or Pipecat would log every transcript
     logging.getLogger("livekit").setLevel(logging.ERROR)
-    driver = _Driver(experiment, folder)
+    warm_up = WarmFolder(warm, experiment)
+    driver = _Driver(experiment, folder, warm_up)
     driver.load()
-    if any(variant.cached for variant in experiment.variants):
+    if not warm_up.finished and any(variant.cached for variant in experiment.variants):
         driver.warm(send)
     for variant in experiment.variants:
         driver.measure(variant, send)
 
 
 class _Driver:
-    def __init__(self, experiment: Experiment, folder: Path) -> None:
-        self._experiment, self._folder = experiment, folder
+    def __init__(self, experiment: Experiment, folder: Path, warm_up: WarmFolder) -> None:
+        self._experiment, self._folder, self._warm_up = experiment, folder, warm_up
         self._clock = ProcessClock()
         try:
             module = importlib.import_module(f"{__package__}.{experiment.runtime}_bot")
         except ImportError as error:
             raise MissingExtraError(f"--runtime {experiment.runtime}", "bench") from error
         self._bots = cast(BotModule, module)
-        # Every call must find the vendors at one address, since that is part of the cache's keys.
-        self._listener = wire.listen()
-        self._secret = secrets.token_urlsafe(32)
-        self._warmed_at = time.time()
 
     def load(self) -> None:
         """Make one uncached call here, so that no forked call pays for lazy imports."""
@@ -91,25 +92,26 @@ class _Driver:
         """The warm calls share one process, and take no time."""
 
         async def calls(report: Callable[[CallLog], None]) -> None:
-            async with self._emulators(), self._cache("warm") as cache:
+            async with self._emulators(), self._cache(self._warm_up.store) as cache:
                 for number in range(self._experiment.warm_calls):
                     log = CallLog(variant=Variant.CACHED, number=number, warm=True)
                     await self._call(log, cache)
                     report(log)
 
         def work(report: Callable[[CallLog], None]) -> None:
-            self._clock.run(calls(report), ClockMode.VIRTUAL, self._warmed_at)
+            self._clock.run(calls(report), ClockMode.VIRTUAL, self._warm_up.notes.ended)
 
         with closing(ChildProcess(work)) as child:
             for log in child:
-                self._warmed_at = log.ended
+                self._warm_up.notes.ended = log.ended
                 send(log)
+        self._warm_up.finish()
 
     def measure(self, variant: Variant, send: Callable[[CallLog], None]) -> None:
-        experiment, latest = self._experiment, self._warmed_at
+        experiment, latest = self._experiment, self._warm_up.notes.ended
         real = experiment.clock is ClockMode.REAL
         if variant.cached:
-            shutil.copytree(self._folder / "warm", self._folder / variant)
+            self._warm_up.copy_store(self._folder / variant)
 
         def job(number: int) -> CallLog:
             call = self._lone_call(variant, number, emulate=not real)
@@ -136,14 +138,14 @@ class _Driver:
 
     @asynccontextmanager
     async def _emulators(self) -> AsyncIterator[None]:
-        async with wire.serving(vendors.routes(self._experiment), self._listener.dup()):
+        async with wire.serving(vendors.routes(self._experiment), self._warm_up.listener.dup()):
             yield
 
-    def _cache(self, name: str, on_event: Callable[[Event], None] | None = None) -> VoiceCache:
-        (self._folder / name).mkdir(exist_ok=True)
+    def _cache(self, folder: Path, on_event: Callable[[Event], None] | None = None) -> VoiceCache:
+        folder.mkdir(exist_ok=True)
         return VoiceCache(
-            f"sqlite:///{self._folder / name}/bench.db",
-            secret=self._secret,
+            f"sqlite:///{folder}/bench.db",
+            secret=self._warm_up.notes.secret,
             settings=self._experiment.settings,
             on_event=on_event,
             clock=time.time,
@@ -157,7 +159,9 @@ class _Driver:
                 await stack.enter_async_context(self._emulators())
             cache = None
             if variant.cached:
-                unopened = self._cache(variant, lambda event: log.events.append((now(), event)))
+                unopened = self._cache(
+                    self._folder / variant, lambda event: log.events.append((now(), event))
+                )
                 cache = await stack.enter_async_context(unopened)
             await self._call(log, cache)
         return log
@@ -169,7 +173,7 @@ class _Driver:
             variant=log.variant,
             number=log.number,
             cache=cache,
-            address="{}:{}".format(*self._listener.getsockname()),
+            address="{}:{}".format(*self._warm_up.listener.getsockname()),
             ear=Ear(),
         )
         async with self._bots.answer(setup) as bot:
