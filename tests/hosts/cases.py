@@ -6,7 +6,7 @@ import contextlib
 from tests.hosts.drivers import read, write
 from tests.runtimes.pipecat.rig import until
 from tests.support import context
-from tests.vendors import Call, Truncated, words
+from tests.vendors import Broken, Call, Truncated, words
 from voicecache import AllowAll, InputError, LeasedAuthority, Verdict
 
 CASES = {}
@@ -145,6 +145,16 @@ async def a_write_with_wrong_arguments_does_not_run_and_the_model_is_told(host, 
 async def a_write_from_a_step_that_broke_off_does_not_run_and_the_model_is_told(host):
     async with host.call(*(bank := Bank(host)).tools) as call:
         bank.proposals["pay"] = [Truncated(""), Call("pay", {"amount": 30}), Call("balance")]
+        await call.ask("pay")
+        await call.ask("well")
+    assert (bank.payments, len(host.vendors.chats)) == ([], 2)
+    assert "cut short" in host.last_request
+
+
+@case
+async def a_write_from_a_stream_that_then_fails_does_not_run_and_the_model_is_told(host):
+    async with host.call(*(bank := Bank(host)).tools) as call:
+        bank.proposals["pay"] = [Broken(""), Call("pay", {"amount": 30}), Call("balance")]
         await call.ask("pay")
         await call.ask("well")
     assert (bank.payments, len(host.vendors.chats)) == ([], 2)

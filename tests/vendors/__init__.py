@@ -10,7 +10,7 @@ They follow what the Pipecat and LiveKit clients send and parse. They are not th
 
 from tests.vendors.server import Vendors
 from tests.vendors.tones import words
+from voicecache._emulators.chat import Broken, Truncated
 from voicecache._emulators.chat import FunctionCall as Call
-from voicecache._emulators.chat import Truncated
 
-__all__ = ["Call", "Truncated", "Vendors", "words"]
+__all__ = ["Broken", "Call", "Truncated", "Vendors", "words"]

@@ -1,6 +1,6 @@
 """Every emulator on one free loopback port."""
 
-from tests.vendors import elevenlabs, speech
+from tests.vendors import elevenlabs, models, speech
 from tests.vendors.script import Script
 from voicecache._emulators import cartesia, chat, wire
 
@@ -13,6 +13,7 @@ class Vendors(Script):
             *cartesia.routes(lambda key: self),
             *chat.routes(lambda key: self),
             *elevenlabs.routes(self),
+            *models.routes(self),
             *speech.routes(self),
         ]
 

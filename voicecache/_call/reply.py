@@ -13,7 +13,7 @@ from voicecache._call.dispatch import CUT_SHORT, NO_SUCH_TOOL
 from voicecache._call.prompt import Model, Prompt
 from voicecache._call.tools import Reading, Writing
 from voicecache._model.context import Context
-from voicecache._model.errors import Refused
+from voicecache._model.errors import ProviderError, Refused
 from voicecache._model.events import Events
 from voicecache._model.gate import Gate
 from voicecache._model.outcomes import Outcome, Sharing, Source
@@ -191,6 +191,7 @@ class Reply:
                 failure = error
                 if self.call.ahead is not None:
                     self.call.ahead.model_failed()
+                calls += error._dropped if isinstance(error, ProviderError) else ()
         if failure is not None or step.truncated:
             writes = {it.name for it in prompt.tools if isinstance(it.declared, Writing)}
             calls = [_well_formed(it) for it in (*calls, *step._dropped) if it.name in writes]

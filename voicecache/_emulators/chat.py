@@ -19,6 +19,10 @@ class FunctionCall:
     arguments: Json = field(default_factory=dict)
 
 
+class Broken(str):
+    """Text of a stream that fails after its tool calls, in place of its end."""
+
+
 class Truncated(str):
     """Text that the token limit cut short."""
 
@@ -51,6 +55,7 @@ def routes(backend_of: Callable[[str], ModelBackend]) -> list[web.RouteDef]:
         ]
         cut = any(isinstance(part, Truncated) for part in parts)
         finish = "length" if cut else "tool_calls" if calls else "stop"
+        finish = "error" if any(isinstance(part, Broken) for part in parts) else finish
         head = {"id": f"chatcmpl-{next(numbers)}", "created": 1, "model": body["model"]}
         if not body.get("stream"):
             return await _whole(head, tokens, calls, finish)
@@ -96,6 +101,8 @@ async def _chunks(
         role = {}
         for half in (arguments[: len(arguments) // 2], arguments[len(arguments) // 2 :]):
             yield chunk(tool_calls=[{"index": index, "function": {"arguments": half}}])
+    if finish == "error":
+        raise Fault("error")
     yield chunk(finish)
     if (body.get("stream_options") or {}).get("include_usage"):
         yield event(head | {"choices": [], "usage": _usage(body, finish)})

@@ -18,6 +18,7 @@ from voicecache._gateway.problems import UpstreamProblem
 from voicecache._gateway.upstream import Upstream
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Sharing, Source
+from voicecache._openai.assembly import Assembly
 from voicecache._openai.completions import NO_USAGE, chunk_event, last_events
 from voicecache._openai.events import EVENT_STREAM, parsed
 from voicecache._openai.expectation import Expectation
@@ -98,8 +99,11 @@ async def _ask(
                 raise
             body = to_json({k: v for k, v in parsed(body).items() if k not in WITH_USAGE})
             response = await stack.enter_async_context(send(body))
-        async for item in read_step(read_body(response, upstream.silence), expected, usage):
+        assembly = Assembly()
+        async for item in read_step(read_body(response, upstream.silence), expected, assembly):
             if isinstance(item, Done):
+                if isinstance(counted := assembly.completion()["usage"], dict):
+                    usage.update(counted)
                 await stack.aclose()  # keeps the connection
             yield item
 

@@ -1,5 +1,7 @@
 """Errors, named by cause. No message holds a prompt, an identifier or a secret."""
 
+from typing import Any
+
 from voicecache._model.outcomes import Outcome
 
 
@@ -17,6 +19,9 @@ class StoreError(VoiceCacheError):
 
 class ProviderError(VoiceCacheError):
     """A model, a synthesizer or a tool failed, stalled or stopped short."""
+
+    #: The tool calls that a model had begun to propose when its stream broke.
+    _dropped: tuple[Any, ...] = ()
 
 
 class MissingExtraError(VoiceCacheError, ImportError):

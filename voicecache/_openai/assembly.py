@@ -42,6 +42,10 @@ class Assembly:
             raise ProviderError("the model's stream ended before its reply did")
         return {"usage": NO_USAGE, **self._top, "object": "chat.completion", "choices": choices}
 
+    def calls(self) -> list[dict[str, Any]]:
+        """The first choice's tool calls, as far as they have come."""
+        return [call.whole() for call in self._choices.get(0, _Choice()).calls]
+
     def _add(self, chunk: Any) -> str:
         self.failed |= bool(chunk.get("error"))
         # `obfuscation` is random padding, which hides the size of each chunk.
@@ -64,7 +68,7 @@ class _Choice:
         self._fields: dict[str, Any] = {"finish_reason": None, "logprobs": None}
         self._message: dict[str, Any] = {"role": "assistant", "content": None}
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
-        self._calls: list[_CallParts] = []
+        self.calls: list[_CallParts] = []
         self._latest: dict[object, _CallParts] = {}
 
     def add(self, part: Any, delta: Any) -> bool:
@@ -86,8 +90,8 @@ class _Choice:
 
     def whole(self, index: int) -> dict[str, Any]:
         message = self._message | {name: "".join(it) for name, it in self._texts.items()}
-        if self._calls:
-            message["tool_calls"] = [call.whole() for call in self._calls]
+        if self.calls:
+            message["tool_calls"] = [call.whole() for call in self.calls]
         return self._fields | {"index": index, "message": message}
 
     def _add_call(self, part: Any) -> None:
@@ -97,7 +101,7 @@ class _Choice:
         # Some servers give every call the index 0, or none, and tell them apart by id alone.
         if call is None or (name and given and call.id not in ("", given)):
             call = self._latest[index] = _CallParts()
-            self._calls.append(call)
+            self.calls.append(call)
         call.id = call.id or str(given)
         if name != call.name:  # others repeat the name in every chunk
             call.name += name

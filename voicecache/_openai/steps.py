@@ -21,10 +21,10 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
 
 
 async def read_step(
-    body: AsyncIterator[bytes], expected: Expectation, usage: dict[str, Any] | None = None
+    body: AsyncIterator[bytes], expected: Expectation, assembly: Assembly
 ) -> AsyncIterator[str | ToolCall | Done]:
-    """The answer's text as it comes, then its ending. `usage` is updated with the server's."""
-    reader, assembly, thinking, size = EventReader(MAX_EVENT), Assembly(), ThinkingFilter(), 0
+    """The answer's text as it comes, then its ending. The chunks add up in `assembly`."""
+    reader, thinking, size = EventReader(MAX_EVENT), ThinkingFilter(), 0
     async for data in body:
         if (size := size + len(data)) > MAX_STREAM:
             raise ProviderError(f"the model's stream is longer than {MAX_STREAM} bytes")
@@ -36,10 +36,7 @@ async def read_step(
                 yield text
         if assembly.ended:
             break
-    completion = assembly.completion()
-    if usage is not None and isinstance(completion["usage"], dict):
-        usage.update(completion["usage"])
-    for item in step_ending(completion, expected):
+    for item in step_ending(assembly.completion(), expected):
         yield item
 
 
@@ -55,6 +52,11 @@ def step_ending(completion: Mapping[str, Any], expected: Expectation) -> list[To
     if choice["finish_reason"] not in (None, *NATURAL_ENDS):
         return [Done(truncated=True, tokens=tokens, dropped=calls)]
     return [*calls, Done(storable=expected.is_met_by(completion), tokens=tokens)]
+
+
+def begun_calls(assembly: Assembly) -> tuple[ToolCall, ...]:
+    """The proposals of a stream that broke. None may run."""
+    return tuple(map(_read_call, assembly.calls()))
 
 
 def wire_call(call: ToolCall) -> dict[str, Any]:

@@ -7,13 +7,23 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, Literal, Self
 
+from aiohttp import ClientResponse
+
 from voicecache._model.context import checked_name
 from voicecache._model.errors import InputError, ProviderError
 from voicecache._model.keys import encode
+from voicecache._openai.assembly import Assembly
 from voicecache._openai.events import parsed
 from voicecache._openai.expectation import Expectation
 from voicecache._openai.http import is_framed, read_body
-from voicecache._openai.steps import UNKNOWN_FIELD, WITH_USAGE, read_step, wire_message, wire_tool
+from voicecache._openai.steps import (
+    UNKNOWN_FIELD,
+    WITH_USAGE,
+    begun_calls,
+    read_step,
+    wire_message,
+    wire_tool,
+)
 from voicecache.ports import Audio, AudioFormat, Done, ModelRequest, SpeechRequest, ToolCall
 from voicecache.providers._http import Endpoint, StatusError
 
@@ -85,21 +95,29 @@ class OpenAIChat(_Client):
             body["tools"] = [wire_tool(tool) for tool in request.tools]
         if self._salted:
             body["cache_salt"] = request.cache_salt
-        async with AsyncExitStack() as stack:
-            post = partial(self._endpoint.post, "chat/completions", body)
-            try:
-                response = await stack.enter_async_context(post())
-            except StatusError as error:
-                if error.status not in UNKNOWN_FIELD or not body.pop("stream_options", None):
-                    raise
-                response = await stack.enter_async_context(post())
-                self._fields.pop("stream_options", None)
-            stream = read_body(response, self._endpoint.silence)
-            async for item in read_step(stream, Expectation(body)):
-                if isinstance(item, Done):
-                    # The cache closes this generator at `Done`, which would drop the connection.
-                    await stack.aclose()
-                yield item
+        assembly = Assembly()
+        try:
+            async with AsyncExitStack() as stack:
+                stream = read_body(await self._post(stack, body), self._endpoint.silence)
+                async for item in read_step(stream, Expectation(body), assembly):
+                    if isinstance(item, Done):
+                        # The cache closes this generator at `Done`, which drops the connection.
+                        await stack.aclose()
+                    yield item
+        except ProviderError as error:
+            error._dropped = begun_calls(assembly)
+            raise
+
+    async def _post(self, stack: AsyncExitStack, body: dict[str, Any]) -> ClientResponse:
+        post = partial(self._endpoint.post, "chat/completions", body)
+        try:
+            return await stack.enter_async_context(post())
+        except StatusError as error:
+            if error.status not in UNKNOWN_FIELD or not body.pop("stream_options", None):
+                raise
+        response = await stack.enter_async_context(post())
+        self._fields.pop("stream_options", None)
+        return response
 
 
 class OpenAISpeech(_Client):

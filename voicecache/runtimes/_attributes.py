@@ -10,17 +10,77 @@ import hashlib
 import inspect
 import json
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 from pydantic import BaseModel
 
-_CREDENTIALS = {"api_key", "api_secret", "api_token", "access_token", "auth_token", "password"}
+from voicecache._model.errors import InputError
+
+_CREDENTIAL = re.compile(
+    r"(api[-_]?(key|secret|token)|(access|auth|session|security)[-_]token"
+    r"|(access|secret|subscription)[-_]key(_id)?|^password)$",
+    re.IGNORECASE,
+)
+#: Headers that name the account, the SDK or a trace. Any other may choose a route or a model.
+_OPERATIONAL_HEADER = re.compile(
+    r"(authorization|-auth|cookie|(trace|request)-id)$|^x-stainless-"
+    r"|^(accept(-encoding)?|connection|content-type|user-agent|x-goog-api-client|traceparent"
+    r"|openai-(organization|project))$",
+    re.IGNORECASE,
+)
 _MAX_DEPTH = 16
+
+
+class Unreadable(InputError):
+    """A service's options or request cannot be put into a key."""
 
 
 def outline(value: object) -> object:
     """All that is keyed of an object that is not data, such as a client or a loaded model."""
-    return {"type": type(value).__name__, "endpoint": str(getattr(value, "base_url", ""))}
+    details = {name: it for name, it in _details(value).items() if it}
+    return {"type": type(value).__name__, "endpoint": str(getattr(value, "base_url", ""))} | details
+
+
+def _details(value: Any) -> dict[str, object]:
+    """What else decides the answers of the clients and engines that the runtimes use."""
+    if hasattr(value, "default_query"):  # OpenAI's SDK, and others from the same generator
+        own = getattr(getattr(value, "_client", None), "headers", {})
+        query = {name: it for name, it in value.default_query.items() if isinstance(it, str | int)}
+        return {"headers": _headers({**own, **value.default_headers}), "query": plain(query)}
+    if hasattr(value, "_api_client") and hasattr(value, "vertexai"):  # Google's
+        api = value._api_client
+        options = api._http_options
+        place = [options.base_url, options.api_version, api.project, api.location]
+        return {"place": place, "headers": _headers(options.headers), "body": options.extra_body}
+    if hasattr(value, "get_config_variable"):  # an AWS session
+        urls = sorted(it for it in os.environ.items() if it[0].startswith("AWS_ENDPOINT_URL"))
+        return {"region": value.get_config_variable("region"), "urls": urls}
+    if hasattr(getattr(value, "config", None), "voices_path"):  # Kokoro
+        config = value.config
+        return {"files": [_file_digest(config.model_path), _file_digest(config.voices_path)]}
+    return {}
+
+
+def _headers(headers: Mapping[str, object] | None) -> dict[str, str]:
+    return {
+        name.lower(): it
+        for name, it in sorted((headers or {}).items())
+        if isinstance(it, str)
+        and not (_CREDENTIAL.search(name) or _OPERATIONAL_HEADER.search(name))
+    }
+
+
+def _file_digest(path: str) -> str:
+    status = os.stat(path)
+    return _read_digest(path, status.st_size, status.st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=16)
+def _read_digest(path: str, *version: int) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def plain(value: object, opaque: Callable[[object], object] = outline, depth: int = 0) -> object:
@@ -48,7 +108,11 @@ def plain(value: object, opaque: Callable[[object], object] = outline, depth: in
         value = {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         named = ((str(name), item) for name, item in value.items())
-        return {name: inner(it) for name, it in named if name.lstrip("_") not in _CREDENTIALS}
+        return {
+            name: _headers(it) if name.endswith("headers") and isinstance(it, dict) else inner(it)
+            for name, it in named
+            if not _CREDENTIAL.search(name.lstrip("_"))
+        }
     return opaque(value)
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from voicecache._call.tools import Offer
+from voicecache._openai.requests import without_call_ids
 from voicecache.ports import Done, Message, ToolCall
 
 ChatMessage = Mapping[str, Any]
@@ -23,6 +24,8 @@ class ChatPrompt:
     #: The rest of the request, as plain JSON.
     settings: object
     sender: Send
+    #: Makes the whole request again with further messages, and out of the host's sight.
+    extend: Callable[[Sequence[Message]], "ChatPrompt"]
     #: The places of the messages and tools that are kept, unless all are.
     kept: tuple[Sequence[int], Sequence[int]] | None = None
 
@@ -37,12 +40,15 @@ class ChatPrompt:
     def keyed(self, *, without_question: bool) -> object:
         messages = without_call_ids([self.chat[at] for at in self._places[0]])
         if without_question:
-            messages[-1]["content"] = None
+            messages[-1] = {**messages[-1], "content": None}
         tools = [(it.name, it.declared and it.declared.revision, it.schema) for it in self.tools]
         return {"settings": self.settings, "tools": tools, "messages": messages}
 
     def only(self, messages: Sequence[int], tools: Sequence[int]) -> Self:
         return replace(self, kept=(messages, tools))
+
+    def extended(self, messages: Sequence[Message]) -> "ChatPrompt":
+        return self.extend(messages)
 
     def send(self) -> AsyncIterator[str | ToolCall | Done]:
         return self.sender(*self._places)
@@ -50,20 +56,6 @@ class ChatPrompt:
     @property
     def _places(self) -> tuple[Sequence[int], Sequence[int]]:
         return self.kept or (range(len(self.chat)), range(len(self.offers)))
-
-
-def without_call_ids(messages: Sequence[ChatMessage]) -> list[dict[str, Any]]:
-    """Copies with each call id replaced by its rank, which keeps results tied to their calls."""
-    ranks: dict[object, int] = {}
-    copies = [dict(message) for message in messages]
-    for message in copies:
-        if calls := message.get("tool_calls"):
-            message["tool_calls"] = [
-                {**call, "id": ranks.setdefault(call.get("id"), len(ranks))} for call in calls
-            ]
-        if "tool_call_id" in message:
-            message["tool_call_id"] = ranks.setdefault(message["tool_call_id"], len(ranks))
-    return copies
 
 
 def as_history(chat: Iterable[object]) -> tuple[Message, ...]:

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 from pipecat.services.cartesia.tts import CartesiaHttpTTSService, CartesiaTTSService
 from pipecat.services.deepgram.tts import DeepgramTTSService
-from pipecat.services.openai.responses.llm import OpenAIResponsesHttpLLMService
+from pipecat.services.nvidia.omni.llm import NvidiaOmniLLMService
 
 from tests.docs_examples import ROOT, blocks, run_block
 from tests.runtimes.pipecat.rig import Line, tts_service
@@ -88,12 +88,12 @@ async def test_what_cannot_be_cached_says_why(cache, caplog):
     async with CachedCall(cache, context(), authority=AllowAll()) as call:
         call.tts(DeepgramTTSService(api_key="test"), revision="1")
         call.tts(CartesiaHttpTTSService(api_key="test", encoding="pcm_mulaw"), revision="1")
-        call.llm(OpenAIResponsesHttpLLMService(api_key="test"), revision="1")
+        call.llm(NvidiaOmniLLMService(api_key="test"), revision="1")
     assert [it.getMessage() for it in caplog.records if it.name == "voicecache"] == [
         "DeepgramTTSService is not cached: it is not known how its stream marks complete audio: "
         "use the vendor's HTTP service",
         "CartesiaHttpTTSService is not cached: its audio is not raw 16-bit PCM",
-        "OpenAIResponsesHttpLLMService is not cached: it does not use OpenAI's chat completions",
+        "NvidiaOmniLLMService is not cached: it is not a text model whose stream is known",
     ]
 
 

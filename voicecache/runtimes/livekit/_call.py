@@ -14,9 +14,10 @@ from voicecache._call.tools import Confirm, Reading, Writing
 from voicecache._fills.core import checked_sharing
 from voicecache._model.context import checked_name
 from voicecache.ports import Authority
+from voicecache.runtimes._attributes import Unreadable
 from voicecache.runtimes._call import RuntimeCall
 from voicecache.runtimes.livekit._llm import CachedLLM
-from voicecache.runtimes.livekit._options import Options, Unreadable
+from voicecache.runtimes.livekit._options import Options
 from voicecache.runtimes.livekit._session import SessionHost
 from voicecache.runtimes.livekit._tools import F, declare
 from voicecache.runtimes.livekit._tts import CachedTTS

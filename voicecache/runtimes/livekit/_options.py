@@ -9,8 +9,8 @@ from typing import Any
 
 from livekit.agents import NotGiven, llm, tokenize, tts
 
-from voicecache import InputError
-from voicecache.runtimes._attributes import options_of, outline, plain
+from voicecache.runtimes._attributes import Unreadable, options_of, outline, plain
+from voicecache.runtimes.livekit._internals import socket_url
 
 Options = Callable[[], Mapping[str, object]]
 
@@ -25,10 +25,6 @@ _OPERATIONAL = {
 }
 
 
-class Unreadable(InputError):
-    """A plugin's options cannot be put into a key."""
-
-
 def describe(plugin: tts.TTS[Any] | llm.LLM[Any], options: Options | None) -> dict[str, Any]:
     """The plugin and its options as they are now."""
     held = getattr(plugin, "_opts", None) if options is None else options()
@@ -40,7 +36,10 @@ def describe(plugin: tts.TTS[Any] | llm.LLM[Any], options: Options | None) -> di
         return {"plugin": names, "options": fields}
     fields = {name: it for name, it in fields.items() if name not in _OPERATIONAL}
     beside = options_of(plugin, but={"_opts", *_OPERATIONAL, *(f"_{it}" for it in _OPERATIONAL)})
-    return {"plugin": names, "options": fields, "beside": beside}
+    described = {"plugin": names, "options": fields, "beside": beside}
+    if isinstance(plugin, llm.LLM) and (url := socket_url(plugin)):
+        described["socket"] = url
+    return described
 
 
 def strictly_plain(value: object) -> object:

@@ -13,9 +13,9 @@ from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT, TimedString
 from voicecache import AudioFormat, InputError, ProviderError
 from voicecache._model.context import checked_name
 from voicecache.ports import Audio, Done, SpeechRequest, Word
-from voicecache.runtimes._attributes import digest
+from voicecache.runtimes._attributes import Unreadable, digest
 from voicecache.runtimes._unconfirmed import Unconfirmed, padding
-from voicecache.runtimes.livekit._options import Options, Unreadable, describe
+from voicecache.runtimes.livekit._options import Options, describe
 
 #: How far word times may stray from each other and from the audio, in seconds.
 SLACK = 0.05

@@ -15,8 +15,8 @@ from voicecache._model.context import checked_name
 from voicecache.ports import Authority
 from voicecache.runtimes._call import RuntimeCall
 from voicecache.runtimes.pipecat._gate import GatedOutput, GatedTTS
-from voicecache.runtimes.pipecat._pipeline import Member, PipelineHost, Replying
-from voicecache.runtimes.pipecat._responses import CachedLLM, llm_obstacle
+from voicecache.runtimes.pipecat._pipeline import Member, PipelineHost
+from voicecache.runtimes.pipecat._responses import cache_steps
 from voicecache.runtimes.pipecat._sentences import SentenceTTS
 from voicecache.runtimes.pipecat._tools import Handler, declare
 from voicecache.runtimes.pipecat._vendors import obstacle
@@ -72,11 +72,7 @@ class CachedCall(RuntimeCall):
         """
         _check_unused(service, LLMService)
         model = Model(revision=revision, standalone=standalone, dialogue_state=dialogue_state)
-        if why := llm_obstacle(service):
-            self._core.pass_through(type(service).__name__, why)
-            self._host.enlist(service, Replying)
-        else:
-            self._host.enlist(service, CachedLLM)._cached_model = model
+        cache_steps(self._host, service, model)
         return service
 
     def gate(self, output: Output) -> Output:

@@ -1,9 +1,20 @@
 """Every use of Pipecat's protected members. The extra caps Pipecat at the versions tested."""
 
+import asyncio
 import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
+from pipecat.frames.frames import Frame, FunctionCallFromLLM
+from pipecat.metrics.metrics import LLMTokenUsage
+from pipecat.processors.aggregators.llm_context import LLMContext
+from pipecat.processors.frame_processor import FrameDirection
 from pipecat.services.llm_service import LLMService
+
+from voicecache.runtimes._attributes import outline, plain
+from voicecache.runtimes.pipecat._model_apis import ModelApi, is_pipecats
+from voicecache.runtimes.pipecat._model_run import ModelRun, WatchedStream
 
 
 def tool_functions(llm: LLMService[Any]) -> dict[str | None, Any]:
@@ -17,3 +28,186 @@ def _unwrapped(handler: Any) -> Any:
     ):
         handler = inspect.getclosurevars(inspect.unwrap(handler)).nonlocals["handler"]  # Flows
     return getattr(handler, "function", handler)  # a direct function's wrapper
+
+
+def register_tools(llm: LLMService[Any], context: LLMContext) -> None:
+    """As the service does before each step. It can add to the system instruction."""
+    llm._sync_registered_tool_handlers(context.tools)
+
+
+def model_endpoint(llm: LLMService[Any]) -> list[object]:
+    """Where a model's requests go, and what its constructor adds to each, as plain JSON."""
+    held = vars(llm)
+    beside = {
+        "socket": held.get("_ws_url"),
+        "region": held.get("_aws_params", {}).get("region_name"),
+        "session": held.get("_aws_session"),
+        "tool_config": held.get("_tool_config"),
+    }
+    return [outline(held.get("_client")), *(plain(it) for it in beside.items() if it[1])]
+
+
+def has_own_tools(llm: LLMService[Any]) -> bool:
+    """Gemini's service can be built with tools in the vendor's format."""
+    return bool(vars(llm).get("_tools"))
+
+
+def request_override(llm: LLMService[Any], api: ModelApi) -> str | None:
+    """A member of the application's subclass that may put into a request what is not keyed."""
+    kinds = type(llm).__mro__
+    vendor = next(filter(is_pipecats, kinds))
+    for name in (name for kind in kinds[: kinds.index(vendor)] for name in vars(kind)):
+        if api.is_chat:  # its request is keyed as it is built
+            shapes_request = name in ("_process_context", "get_chat_completions")
+        else:
+            vendors_own = hasattr(vendor, name) and not hasattr(LLMService, name)
+            adapts = name in ("adapter_class", "get_llm_adapter")
+            shapes_request = adapts or (vendors_own and name.startswith("_"))
+        if shapes_request:
+            return name
+    return None
+
+
+class ModelSeam(LLMService[Any]):
+    """The seam that all text models share. Inside a `ModelRun`, their output goes to the run.
+
+    Outside one, and for a method that a vendor's service lacks, nothing changes.
+    """
+
+    _cached_api: ModelApi
+    _cached_turn: asyncio.Lock
+
+    async def _cached_step(self, context: LLMContext) -> None:
+        """Stands in for the service's own step."""
+        raise NotImplementedError
+
+    async def _uncached_step(self, context: LLMContext) -> None:
+        if not self._cached_api.one_at_a_time:
+            await self._vendor._process_context(context)
+            return
+        async with self._cached_turn:
+            try:
+                await self._vendor._process_context(context)
+            except asyncio.CancelledError:
+                # The Responses socket does this only when its own task is cancelled. Without
+                # it, the next step would read the rest of this one as its answer.
+                if lane := vars(self).get("_current_response_lane"):
+                    vars(self)["_draining_lanes"].add(lane)
+                    self._current_response_lane = None
+                raise
+
+    async def _cached_text(self, text: str) -> None:
+        await self._push_llm_text(text)
+
+    @property
+    def _vendor(self) -> Any:
+        return super()
+
+    async def _process_context(self, context: LLMContext) -> None:
+        await self._cached_step(context)
+
+    # The step's output
+
+    async def _push_llm_text(self, text: str) -> None:
+        if run := ModelRun.inside(self):
+            run.say(text)
+        else:
+            await super()._push_llm_text(text)
+
+    async def run_function_calls(self, function_calls: Sequence[FunctionCallFromLLM]) -> None:
+        if run := ModelRun.inside(self):
+            run.proposals = function_calls
+        else:
+            await super().run_function_calls(function_calls)
+
+    # Side output
+
+    async def push_frame(
+        self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM
+    ) -> None:
+        run = ModelRun.inside(self)
+        if run is None:
+            await super().push_frame(frame, direction)
+        elif not run.takes(frame):
+            await self._aside(super().push_frame, frame, direction)
+
+    async def push_error_frame(self, *args: Any, **options: Any) -> None:
+        if run := ModelRun.inside(self):
+            run.failed = run.side.reported = True
+        await self._aside(super().push_error_frame, *args, **options)
+
+    async def _call_event_handler(self, *args: Any, **options: Any) -> None:
+        await self._aside(super()._call_event_handler, *args, **options)
+
+    async def stop_ttfb_metrics(self, **options: Any) -> None:
+        await self._aside(super().stop_ttfb_metrics, **options)
+
+    async def stop_ttfat_metrics(self, **options: Any) -> None:
+        await self._aside(super().stop_ttfat_metrics, **options)
+
+    async def start_llm_usage_metrics(self, tokens: LLMTokenUsage) -> None:
+        report = partial(super().start_llm_usage_metrics, tokens)
+        if run := ModelRun.inside(self):
+            run.tokens = tokens.total_tokens
+            await run.outside(run.side.usage, report)
+        else:
+            await report()
+
+    async def _aside(self, act: Callable[..., Awaitable[None]], *args: Any, **options: Any) -> None:
+        if run := ModelRun.inside(self):
+            await run.outside(run.side.frames, partial(act, *args, **options))
+        else:
+            await act(*args, **options)
+
+    # Timers that the cached step keeps itself, since they include the lookup
+
+    async def start_ttfb_metrics(self, **options: Any) -> None:
+        if not ModelRun.inside(self):
+            await super().start_ttfb_metrics(**options)
+
+    async def start_processing_metrics(self, **options: Any) -> None:
+        if not ModelRun.inside(self):
+            await super().start_processing_metrics(**options)
+
+    async def stop_processing_metrics(self, **options: Any) -> None:
+        if not ModelRun.inside(self):
+            await super().stop_processing_metrics(**options)
+
+    # Each vendor's stream
+
+    def build_chat_completion_params(self, params_from_context: Any) -> Any:
+        run = ModelRun.inside(self)
+        if run is None or run.request is None:
+            return self._vendor.build_chat_completion_params(params_from_context)
+        return run.request
+
+    async def get_chat_completions(self, context: LLMContext) -> Any:
+        return self._watched(await self._vendor.get_chat_completions(context))
+
+    async def _create_message_stream(self, *args: Any) -> Any:  # Anthropic
+        return self._watched(await self._vendor._create_message_stream(*args))
+
+    async def _stream_content(self, *args: Any) -> Any:  # Gemini
+        return self._watched(await self._vendor._stream_content(*args))
+
+    async def _create_converse_stream(self, *args: Any) -> Any:  # Bedrock
+        response = await self._vendor._create_converse_stream(*args)
+        return response | {"stream": self._watched(response["stream"])}
+
+    async def _create_stream(self, *args: Any) -> Any:  # Responses over HTTP
+        return self._watched(await self._vendor._create_stream(*args))
+
+    async def _ws_send(self, message: Any) -> None:  # Responses over a WebSocket
+        if run := ModelRun.inside(self):
+            run.sent_on(message.get("stream_id"))
+        await self._vendor._ws_send(message)
+
+    async def _ws_recv(self) -> Any:
+        event, run = await self._vendor._ws_recv(), ModelRun.inside(self)
+        if run and event.get("stream_id") in (None, run.lane):
+            run.saw(event)
+        return event
+
+    def _watched(self, stream: Any) -> Any:
+        run = ModelRun.inside(self)
+        return stream if run is None else WatchedStream(stream, run)

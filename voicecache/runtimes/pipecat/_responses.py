@@ -1,190 +1,107 @@
-"""An LLM service whose chat completions go through the response cache."""
+"""An LLM service whose steps come from the core, stored or live, and are pushed as its own."""
 
-import copy
-from collections import deque
-from collections.abc import AsyncIterator, Sequence
+import asyncio
+import json
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from contextvars import ContextVar
 from typing import Any
 
-from openai import NotGiven as OpenAINotGiven
-from openai import Omit
-from openai.types.chat import ChatCompletionChunk
+from pipecat.frames.frames import (
+    FunctionCallFromLLM,
+    LLMFullResponseEndFrame,
+    LLMFullResponseStartFrame,
+    LLMMessagesAppendFrame,
+)
 from pipecat.processors.aggregators.llm_context import LLMContext
-from pipecat.services.openai.base_llm import BaseOpenAILLMService
-from pipecat.utils.types import NotGiven
-from pydantic_core import to_jsonable_python
+from pipecat.services.llm_service import LLMService
 
-from voicecache import Refused, Source
+from voicecache import ProviderError, Refused
 from voicecache._call.prompt import Model
 from voicecache._call.reply import Reply
-from voicecache._call.tools import Offer
-from voicecache.ports import Done, ToolCall
-from voicecache.runtimes._attributes import outline
-from voicecache.runtimes._prompt import ChatPrompt
-from voicecache.runtimes.pipecat._history import late_result_id
-from voicecache.runtimes.pipecat._pipeline import Replying
-from voicecache.runtimes.pipecat._tools import declaration, read_names
-
-#: Fields of a request that cannot change its reply.
-_OPERATIONAL = frozenset(
-    {"stream", "stream_options", "store", "metadata", "user", "safety_identifier", "service_tier"}
-)
-_ONLY_WITH_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
-
-#: The request that was keyed, until the service has taken it in place of building another.
-_keyed: ContextVar[list[dict[str, Any]]] = ContextVar("voicecache keyed request")
+from voicecache.ports import ToolCall
+from voicecache.runtimes._attributes import Unreadable
+from voicecache.runtimes.pipecat._internals import ModelSeam, request_override
+from voicecache.runtimes.pipecat._model_apis import api_of
+from voicecache.runtimes.pipecat._model_prompt import prompt_for
+from voicecache.runtimes.pipecat._model_run import SideOutput, signature_message
+from voicecache.runtimes.pipecat._pipeline import PipelineHost, Replying
+from voicecache.runtimes.pipecat._tools import read_names
 
 
-class Completion:
-    """A live reply. The cache gets its text and proposals, and the service its own chunks."""
-
-    def __init__(self) -> None:
-        self.ready: deque[ChatCompletionChunk] = deque()
-        self.calls: dict[int, ToolCall] = {}
-        self.finish: str | None = None
-        self.tokens = 0
-        self.replayable = True
-
-    def add(self, chunk: ChatCompletionChunk) -> str:
-        choice = chunk.choices[0] if chunk.choices else None
-        delta = choice.delta if choice else None
-        self.finish = (choice.finish_reason if choice else None) or self.finish
-        self.tokens = chunk.usage.total_tokens if chunk.usage else self.tokens
-        if delta is None or not delta.tool_calls:
-            self.ready.append(chunk)
-            self.replayable &= not getattr(delta, "audio", None)
-            return (delta.content if delta else None) or ""
-        for part in delta.tool_calls:
-            known = self.calls.get(part.index, ToolCall(name="", arguments=""))
-            self.calls[part.index] = ToolCall(
-                id=part.id or known.id,
-                name=known.name + (getattr(part.function, "name", None) or ""),
-                arguments=known.arguments + (getattr(part.function, "arguments", None) or ""),
-            )
-            self.replayable &= not part.model_extra  # such as a signature that must be sent back
-        return ""
-
-
-class CachedLLM(Replying, BaseOpenAILLMService):
+class CachedLLM(ModelSeam, Replying):
     _cached_model: Model
 
-    def build_chat_completion_params(self, params_from_context: Any) -> dict[str, Any]:
-        keyed = _keyed.get([])
-        return keyed.pop() if keyed else super().build_chat_completion_params(params_from_context)
-
-    async def get_chat_completions(self, context: LLMContext) -> Any:
-        reply = self._cache_host.reply
-        invocation = await self.get_llm_adapter().get_llm_invocation_params(
-            context,
-            system_instruction=self.settings.given_fields().get("system_instruction"),
-            convert_developer_to_user=not self.supports_developer_role,
-        )
-        # A copy: Pipecat edits messages in place, and what is sent must be what was keyed.
-        request = copy.deepcopy(_given(self.build_chat_completion_params(invocation)))
+    async def _cached_step(self, context: LLMContext) -> None:
+        reply, side = self._cache_host.reply, SideOutput(frames=True, usage=True)
         try:
-            plain = to_jsonable_python(request)
-        except ValueError:
-            reply.call.pass_through(
-                type(self).__name__, "its request holds a value that is not JSON"
-            )
-            return await super().get_chat_completions(context)
-        return self._step_chunks(reply, context, request, plain)
-
-    async def _step_chunks(
-        self, reply: Reply, context: LLMContext, request: dict[str, Any], plain: dict[str, Any]
-    ) -> AsyncIterator[ChatCompletionChunk]:
-        live, ask = Completion(), super().get_chat_completions
-
-        async def produce(
-            messages: Sequence[int], tools: Sequence[int]
-        ) -> AsyncIterator[str | ToolCall | Done]:
-            waiting = [_narrowed(request, messages, tools)]
-            _keyed.set(waiting)
-            stream: Any = await ask(context)
-            try:
-                async for chunk in stream:
-                    yield live.add(chunk)
-            finally:
-                await (getattr(stream, "close", None) or stream.aclose)()
-            for proposal in live.calls.values():
-                yield proposal
-            storable = live.finish in ("stop", "tool_calls") and live.replayable and not waiting
-            truncated = live.finish in ("length", "content_filter")
-            yield Done(truncated=truncated, storable=storable, tokens=live.tokens)
-
-        settings = {
-            name: value
-            for name, value in plain.items()
-            if name not in {*_OPERATIONAL, "messages", "tools"}
-            and not name.startswith("prompt_cache_")
-        }
-        prompt = ChatPrompt(
-            chat=[_described(message) for message in plain["messages"]],
-            offers=[self._offer(tool) for tool in plain.get("tools") or ()],
-            settings=[type(self).__name__, outline(getattr(self, "_client", None)), settings],
-            sender=produce,
-        )
+            prompt = await prompt_for(self, context, side)
+        except Unreadable as why:
+            reply.call.pass_through(f"a step of {type(self).__name__}", str(why))
+            await self._uncached_step(context)
+            return
         reply.call.know_reads(read_names(self))
         reply.call.check_tools(prompt.tools)
-        proposals = 0
         try:
-            async with aclosing(reply.step(self._cached_model, prompt)) as step:
-                async for item in step:
-                    await reply.gate.admit()
-                    if isinstance(item, ToolCall):
-                        yield _replayed(item, proposals)
-                        proposals += 1
-                    elif reply.parts[-1].source is not Source.COMPUTED:
-                        yield _replayed(item, 0)
-                    while live.ready:
-                        yield live.ready.popleft()
+            if self._cached_api.frames_response:
+                await self.push_frame(LLMFullResponseStartFrame())
+                await self.start_processing_metrics()
+            await _push_step(self, reply, reply.step(self._cached_model, prompt), context)
         except Refused as refusal:
             reply.refused(refusal)
-
-    def _offer(self, tool: dict[str, Any]) -> Offer:
-        name = tool.get("function", {}).get("name", "")
-        return Offer(name, tool, declaration(self, name))
-
-
-def llm_obstacle(service: object) -> str | None:
-    """Why the service's steps cannot be cached safely, if they cannot."""
-    if not isinstance(service, BaseOpenAILLMService):
-        return "it does not use OpenAI's chat completions"
-    if type(service).get_chat_completions is not BaseOpenAILLMService.get_chat_completions:
-        return (
-            "it overrides get_chat_completions, so its request is not known: "
-            "change the request in build_chat_completion_params"
-        )
-    return None
+        except ProviderError:
+            if not side.reported:
+                raise
+        finally:
+            side.frames = False
+            if self._cached_api.frames_response:
+                await self.stop_processing_metrics()
+                await self.push_frame(LLMFullResponseEndFrame())
 
 
-def _given(request: dict[str, Any]) -> dict[str, Any]:
-    absent = (NotGiven, OpenAINotGiven, Omit)
-    return {name: value for name, value in request.items() if not isinstance(value, absent)}
+async def _push_step(
+    llm: CachedLLM, reply: Reply, step: AsyncGenerator[str | ToolCall], context: LLMContext
+) -> None:
+    proposals: list[FunctionCallFromLLM] = []
+    await llm.start_ttfb_metrics()
+    try:
+        async with aclosing(step):
+            async for item in step:
+                if item:
+                    await llm.stop_ttfb_metrics()
+                    await reply.gate.admit()
+                if isinstance(item, ToolCall):
+                    proposals.append(await _propose(llm, item, context))
+                elif item:
+                    await llm._cached_text(item)
+    except Refused:
+        raise
+    except Exception:
+        await llm.run_function_calls(proposals)  # the core refuses these, and tells the model why
+        raise
+    await llm.run_function_calls(proposals)
 
 
-def _described(message: dict[str, Any]) -> dict[str, Any]:
-    """Pipecat words a late tool result as a developer's message, which standalone turns keep."""
-    late = late_result_id(message)
-    if late is None:
-        return message
-    return message | {"role": "tool", "tool_call_id": late, "as": message["role"]}
+async def _propose(llm: CachedLLM, call: ToolCall, context: LLMContext) -> FunctionCallFromLLM:
+    await llm.stop_ttfat_metrics()
+    if call.extra_content:
+        await llm.push_frame(LLMMessagesAppendFrame([signature_message(llm, call)]))
+    arguments = json.loads(call.arguments.strip() or "{}")
+    return FunctionCallFromLLM(
+        function_name=call.name, tool_call_id=call.id, arguments=arguments, context=context
+    )
 
 
-def _narrowed(
-    request: dict[str, Any], messages: Sequence[int], tools: Sequence[int]
-) -> dict[str, Any]:
-    narrow = request | {"messages": [request["messages"][at] for at in messages]}
-    if tools:
-        return narrow | {"tools": [request["tools"][at] for at in tools]}
-    return {name: value for name, value in narrow.items() if name not in _ONLY_WITH_TOOLS}
-
-
-def _replayed(item: str | ToolCall, index: int) -> ChatCompletionChunk:
-    delta: dict[str, Any] = {"content": item}
-    if isinstance(item, ToolCall):
-        function = {"name": item.name, "arguments": item.arguments}
-        delta = {"tool_calls": [{"index": index, "id": item.id, "function": function}]}
-    head = {"id": "cached", "created": 0, "model": "", "object": "chat.completion.chunk"}
-    return ChatCompletionChunk.model_validate({**head, "choices": [{"index": 0, "delta": delta}]})
+def cache_steps(host: PipelineHost, service: LLMService[Any], model: Model) -> None:
+    """Have the service join the call, with its steps cached if they safely can be."""
+    api = api_of(service)
+    if api is None:
+        why = "it is not a text model whose stream is known"
+    elif name := request_override(service, api):
+        why = f"it overrides {name}, so its request is not known"
+        why += ": change the request in build_chat_completion_params" if api.is_chat else ""
+    else:
+        llm = host.enlist(service, CachedLLM)
+        llm._cached_model, llm._cached_api, llm._cached_turn = model, api, asyncio.Lock()
+        return
+    host.call.pass_through(type(service).__name__, why)
+    host.enlist(service, Replying)
