@@ -143,6 +143,16 @@ def test_the_waits_are_the_modelled_ones_and_a_shared_reply_saves_the_voices(cal
         assert saved == pytest.approx(250, abs=15)
 
 
+def test_working_ahead_from_a_kept_warm_up_shortens_the_wait(calls, tmp_path):
+    options = "--runtime controller --warm-calls 3 --clock virtual --ahead 1 --json"
+    first, again = (bench(calls, *options.split(), "--warm-folder", tmp_path / "w") for _ in "12")
+    assert "warming" in first.stderr and "warming" not in again.stderr
+    cached = json.loads(again.stdout)["cached"]
+    assert cached == json.loads(first.stdout)["cached"]
+    assert cached["wrong_replies"] == 0
+    assert cached["over_uncached"]["wait_p50"] < 0.7
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -99,6 +99,15 @@ def bench(
     runtime: Annotated[
         Runtime | None, Option(help="Run whole calls through this, with emulated vendors.")
     ] = None,
+    ahead: Annotated[
+        float,
+        Option(
+            min=0,
+            max=10,
+            help="Extra model requests allowed for each real one.",
+            rich_help_panel=_RUNTIME,
+        ),
+    ] = 0,
     variant: Annotated[
         list[Variant] | None,
         Option(help="Run only this. May be repeated.", rich_help_panel=_RUNTIME),
@@ -161,7 +170,7 @@ def bench(
             dialogues=[dialogue(call, turns) for call in (*warm, *measured)],
             warm_calls=len(warm),
             times=ModelledTimes(**{it.name: given[it.name] for it in fields(ModelledTimes)}),
-            settings=Settings(head_start=head_start),
+            settings=Settings(ahead=ahead, head_start=head_start),
             clock=clock,
             side_by_side=side_by_side,
         )

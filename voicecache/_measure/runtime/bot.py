@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from voicecache import Context, VoiceCache
 from voicecache._measure.runtime.dialogue import RecordedTool, signature
 from voicecache._measure.runtime.ear import Ear
-from voicecache._measure.runtime.experiment import Experiment
+from voicecache._measure.runtime.experiment import LOCALE, Experiment
 from voicecache._measure.runtime.options import Variant
 
 MODEL = "replay"
@@ -52,7 +52,7 @@ class BotSetup:
             tenant="bench",
             subject=self.experiment.dialogues[self.number].subject,
             permissions=(),
-            locale="en-US",
+            locale=LOCALE,
             voice=VOICE,
             policy_revision="1",
             source_revision="1",

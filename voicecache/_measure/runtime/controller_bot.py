@@ -62,7 +62,7 @@ def _tool(setup: BotSetup, tool: RecordedTool) -> Tool:
 
     run.__doc__ = tool.description
     if tool.reads:
-        return Tool.read(model, name=tool.name, revision="1", ttl=READ_TTL)(run)
+        return Tool.read(model, name=tool.name, revision="1", ttl=READ_TTL, ahead=True)(run)
     reads = [it.name for it in setup.tools if it.reads]
     return Tool.write(model, name=tool.name, revision="1", confirm=confirmed, invalidates=reads)(
         run
@@ -79,10 +79,11 @@ class _ControllerBot:
         self._conversation.say(text, sharing=Sharing.SUBJECT if self._cached else Sharing.NONE)
 
     async def speech_started(self) -> None:
-        self._conversation.interrupt()
+        """The agent has finished, so there is nothing to interrupt."""
 
     async def transcript(self, words: str, *, final: bool) -> None:
         self._words = words
+        self._conversation.hear(words, final=final)
 
     async def turn_ended(self) -> None:
         self._conversation.ask(self._words, store=self._cached)

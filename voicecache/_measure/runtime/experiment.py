@@ -8,6 +8,8 @@ from voicecache import InputError, Settings
 from voicecache._measure.runtime.dialogue import Dialogue, RecordedTool, RecordedTurn, tools_of
 from voicecache._measure.runtime.options import ClockMode, ModelledTimes, Runtime, Variant
 
+LOCALE = "en-US"
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Experiment:

@@ -33,7 +33,7 @@ def figures(experiment: Experiment, logs: Sequence[CallLog]) -> Figures:
         "clock": experiment.clock,
         "warm_calls": experiment.warm_calls,
         "calls": len(experiment.measured),
-        "settings": experiment.settings.model_dump(exclude_defaults=True),
+        "settings": experiment.settings.model_dump(include={"ahead", "head_start"}),
         "modelled": asdict(experiment.times),
     }
     turns: dict[Variant, list[_MeasuredTurn]] = {}

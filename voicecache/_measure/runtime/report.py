@@ -36,6 +36,7 @@ _ROWS = (
 def report(figures: Figures) -> list[str | Table]:
     conditions = (
         "{calls:,} unseen calls after {warm_calls:,} warm ones, on {runtime}. ".format(**figures)
+        + "Settings: ahead={ahead:g}, head_start={head_start}. ".format(**figures["settings"])
         + _CLOCKS[figures["clock"]]
         + " The caller and the vendors are modelled: {words_per_second:g} words a second, "
         "transcripts after {transcript_ms:g} ms, the turn's end after {turn_end_ms:g} ms, the "

@@ -11,19 +11,14 @@ from aiohttp import web
 
 from voicecache._emulators import cartesia, chat
 from voicecache._emulators.wire import Json
+from voicecache._guesses.words import Wording, Words
 from voicecache._measure.runtime.dialogue import RecordedTurn
-from voicecache._measure.runtime.experiment import Experiment
+from voicecache._measure.runtime.experiment import LOCALE, Experiment
 from voicecache._measure.runtime.voice import hummed
 
 #: A token is a mark, or a word of up to six letters. In JSON it is about four characters.
 _TOKEN = re.compile(r"\s*(?:\w{1,6}|\S)")
-_HESITATIONS = {"um", "umm", "uh", "uhh", "er", "erm", "hmm"}
-_YES = "yes|yeah|yea|yep|yup|sure|ok|okay|(that's |that is )?(right|correct)"
-_NO = "no|nope|nah"
-_PLAIN = {
-    "yes": re.compile(rf"(({_YES}) )+(please |thanks |thank you |it is )?"),
-    "no": re.compile(rf"(({_NO}) )+(thanks |thank you )?"),
-}
+_WORDING = Wording(LOCALE, {}, {})
 
 
 @dataclass(slots=True)
@@ -38,11 +33,9 @@ class VendorLog:
     contexts: dict[str, list[float]] = field(default_factory=dict)
 
 
-def meaning(words: str) -> str:
-    """What the emulated model makes of an utterance. It answers two alike if this is the same."""
-    found = re.findall(r"\w+(?:'\w+)?", words.casefold().replace("’", "'"))
-    said = "".join(f"{word} " for word in found if word not in _HESITATIONS)
-    return next((name for name, plain in _PLAIN.items() if plain.fullmatch(said)), said)
+def meaning(words: str) -> Words:
+    """The emulated model answers "Yes." and "yeah" alike, as working ahead takes a model to."""
+    return _WORDING.same_as(_WORDING.split(words))
 
 
 class ReplayedVendors:
