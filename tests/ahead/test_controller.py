@@ -65,6 +65,7 @@ class Shop:
         async with self.call(subject, **caller) as call:
             await call.say(QUESTION)
             await asyncio.sleep(1)
+            call.hear(answer.split()[0])
             result = await call.ask(answer)
         await self.cache.flush()
         return result
@@ -250,11 +251,11 @@ async def test_a_purge_erases_a_guess(purge):
 async def test_the_end_of_a_sentence_is_guessed_from_its_beginning():
     async with open_cache(ahead=0.2) as cache:
         shop = Shop(cache)
-        for number in range(60):
-            await shop.hear_out(f"c{number}", f"no {number}" if number % 15 else "one more latte")
+        for number in range(120):
+            await shop.hear_out(f"c{number}", f"no {number}" if number % 20 else "one more latte")
         async with shop.call() as call:
             await call.say(QUESTION)
-            assert shop.asked[-1] == "no 59"
+            assert shop.asked[-1] == "no 119"
             call.hear("one")
             await asyncio.sleep(0.6)
             assert steps(await call.ask("one more latte")) == [Source.PREPARED]

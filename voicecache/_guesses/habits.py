@@ -1,19 +1,21 @@
-"""A tenant's counts of what callers say, and its credit, as sealed entries in the store.
+"""A tenant's guessers and its credit, as sealed entries in the store.
 
-A process may last for one call, so nothing is kept here for longer. Two calls that count at once
-in different processes can lose a count.
+A process may last for one call, so nothing is kept here once the tenant's calls have ended. Turns
+are learned in memory and saved in batches. If another process has saved meanwhile, they are learned
+again on top of its guesser. Two processes that save at once can lose a batch.
 """
 
 import asyncio
 import json
-from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from zlib import crc32
 
 from voicecache._fills.core import Core
 from voicecache._guesses.budget import FIRST_CREDIT, MAX_CREDIT
-from voicecache._guesses.counts import Counts, counts_for, cues
-from voicecache._guesses.words import Wording, Words
+from voicecache._guesses.guesser import Guesser, Lesson
+from voicecache._guesses.phrases import Speaker
 from voicecache._model.context import Context
 from voicecache._model.keys import BLANK, encode
 from voicecache._model.origin import Origin
@@ -23,36 +25,43 @@ from voicecache.ports import Key
 V = TypeVar("V")
 
 KIND = "guesses"
-#: The most tables that a tenant has in one locale.
-TABLES = 8192
-_COUNTS = Codec(Counts.to_bytes, Counts.from_bytes, keep=False)
+#: Decoded only when it has changed.
+_GUESSER: Codec[bytes] = Codec(bytes, bytes, keep=False)
 _CREDIT: Codec[float] = Codec(encode, json.loads, keep=False)
 #: Seconds for which nothing is prepared after a model has refused or failed a request.
 PAUSE = 10.0
+#: A batch is saved at this many turns or seconds, and when the tenant's last call here ends.
+BATCH_TURNS, BATCH_SECONDS = 128, 30.0
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Recalled:
-    """The tables for one thing that the agent said, and the fence that they were read under."""
+    """The guesser of one locale, which is good until a purge changes the fence."""
 
-    said: str
-    tables: Sequence[Counts] = ()
-    fence: Fence | None = None
+    key: Key
+    fence: Fence
+    guesser: Guesser
+    #: Of the stored guesser that this one grew from, and when they were last compared.
+    checksum: int
+    compared: float
+    unsaved: list[tuple[Lesson, Speaker]] = field(default_factory=list)
 
 
 class Habits:
     """What the calls of one tenant have in common in this process."""
 
     def __init__(self, core: Core, tenant: str) -> None:
+        #: The open calls, which add themselves.
+        self.calls: set[object] = set()
         self._core = core
         self._tenant = tenant
         label = core.keys.tenant(tenant)
-        # One topic, so that one read finds all of a turn's tables.
         self._key = Key(label, "credit", BLANK, label, core.keys.digest(("credit", tenant)))
         self._saved, self._unsaved = FIRST_CREDIT, 0.0
         self._known = False
         self._paused_until = 0.0
-        self._lock = asyncio.Lock()
+        self._recalled: dict[str, Recalled] = {}
+        self._credit_lock, self._guesser_lock = asyncio.Lock(), asyncio.Lock()
         self._now = asyncio.get_running_loop().time
 
     @property
@@ -78,7 +87,7 @@ class Habits:
     async def save_credit(self) -> None:
         """Add what was earned and spent here to the store's figure, which other processes share."""
         vault = self._core.vault
-        async with self._lock:
+        async with self._credit_lock:
             [found] = await vault.read_alone([self._key], [_CREDIT])
             if found.fence is None:
                 return
@@ -86,76 +95,121 @@ class Habits:
             self._saved = found.entry.value if found.entry else min(self._saved, FIRST_CREDIT)
             if change := self._unsaved:
                 credit = min(MAX_CREDIT, self._saved + change)
-                if await vault.put(self._key, _CREDIT, self._entry(credit), found.fence):
+                if await vault.put(self._key, _CREDIT, _entry(self._core, credit), found.fence):
                     self._saved, self._unsaved = credit, self._unsaved - change
 
-    async def recall(self, context: Context, said: str, wording: Wording) -> Recalled:
+    async def recall(self, locale: str) -> Recalled | None:
+        """None while sharing is off, or if the store cannot say that no purge has come."""
         core = self._core
         if not self._learns or not await core.switch.confirm(self._now()):
-            return Recalled(said)
-        digests, keys = self._places(context, said, wording)
-        found = await core.vault.read(keys, [_COUNTS] * len(keys))
-        held = (it.entry.value if it.entry else Counts() for it in found)
-        tables = [table for table, cue in zip(held, digests, strict=True) if table.cue == cue]
-        return Recalled(said, tables, found[0].fence)
+            return None
+        held = self._recalled.get(locale)
+        if held is not None and await core.vault.unpurged(held.key, held.fence):
+            return held
+        async with self._guesser_lock:
+            return await self._load(locale, held)
 
-    async def learn(
-        self, context: Context, before: Recalled, words: Words, wording: Wording
-    ) -> None:
-        """Count what the caller said, unless a purge has come since the agent spoke."""
-        if before.fence is None or not (words and self._learns):
-            return
+    def guesser(self, recalled: Recalled | None) -> Guesser | None:
+        usable = recalled is not None and not recalled.fence.void and self._learns
+        return recalled.guesser if recalled and usable else None
+
+    async def learn(self, context: Context, recalled: Recalled | None, lesson: Lesson) -> None:
+        """Learn a turn, unless a purge has come since its guesser was `recalled`."""
         core = self._core
-        digests, keys = self._places(context, before.said, wording)
-        share_after = 0 if wording.is_plain(words) else core.settings.share_after
-        async with self._lock:
-            found = await core.vault.read_alone(keys, [_COUNTS] * len(keys))
-            for cue, (key, held) in zip(digests, zip(keys, found, strict=True), strict=True):
-                table = counts_for(cue, held.entry.value if held.entry else None)
-                if table.cue == cue:
-                    digest = core.keys.digest((key.digest, words))[:16]
-                    who = None if context.anonymous else _speaker(core, key, context.subject)
-                    table.add(digest, words, who, share_after)
-                if held.fence is before.fence:
-                    await _save(core, key, self._entry(table), before.fence)
+        if not (lesson.words and self._learns):
+            return
+        async with self._guesser_lock:
+            if recalled is None and await core.switch.confirm(self._now()):
+                recalled = await self._load(context.locale, None)
+            if recalled is None or recalled.fence.void:
+                return
+            speaker = Speaker(
+                None if context.anonymous else _who(core, recalled.key, context.subject),
+                core.settings.share_after,
+                lambda phrase: core.keys.digest((KIND, self._tenant, phrase))[:12],
+            )
+            recalled.guesser.learn(lesson, speaker)
+            recalled.unsaved.append((lesson, speaker))
+            waited = self._now() - recalled.compared
+            if len(recalled.unsaved) >= BATCH_TURNS or waited >= BATCH_SECONDS or not self.calls:
+                await self._save(recalled)
+
+    def leave(self, call: object) -> None:
+        self.calls.discard(call)
+        self.later(self._save_if_idle())
 
     @property
     def _learns(self) -> bool:
         return self._core.settings.share_after > 0 and self._core.sharing_allowed
 
-    def _places(self, context: Context, said: str, wording: Wording) -> tuple[list[str], list[Key]]:
-        digest, scope = self._core.keys.digest, (KIND, self._tenant, context.locale)
-        digests = [digest((*scope, cue))[:16] for cue in cues(said, wording)]
-        # Each width of cue has tables of its own, so that a turn's keys all differ.
-        places = [(at, int(it, 16) % (TABLES // len(digests))) for at, it in enumerate(digests)]
-        keys = [self._key._replace(kind=KIND, digest=digest((*scope, it))) for it in places]
-        return digests, keys
+    async def _load(self, locale: str, doubted: Recalled | None) -> Recalled | None:
+        held = self._recalled.get(locale)
+        if held is not None and not held.fence.void:
+            return None if held is doubted else held
+        self._recalled.pop(locale, None)
+        digest = self._core.keys.digest((KIND, self._tenant, locale))
+        key = self._key._replace(kind=KIND, digest=digest)
+        [found] = await self._core.vault.read_alone([key], [_GUESSER])
+        if found.fence is None:
+            return None
+        stored = found.entry.value if found.entry else b""
+        recalled = Recalled(key, found.fence, _decode(stored), crc32(stored), self._now())
+        return self._recalled.setdefault(locale, recalled)
 
-    def _entry(self, value: V) -> Entry[V]:
-        now = self._core.clock()
-        return Entry(value, now, now + self._core.settings.speech_ttl)
+    async def _save_if_idle(self) -> None:
+        async with self._guesser_lock:
+            for recalled in list(self._recalled.values()):
+                if recalled.unsaved and not self.calls:
+                    await self._save(recalled)
+            if not self.calls:
+                self._recalled.clear()
+
+    async def _save(self, recalled: Recalled) -> None:
+        """The batch is tried once, so that a store that is down cannot make it grow."""
+        batch, recalled.unsaved, recalled.compared = recalled.unsaved, [], self._now()
+        [found] = await self._core.vault.read_alone([recalled.key], [_GUESSER])
+        if found.fence is not recalled.fence:
+            return
+        stored = found.entry.value if found.entry else b""
+        if crc32(stored) != recalled.checksum:
+            guesser = _decode(stored)
+            for lesson, speaker in batch:
+                guesser.learn(lesson, speaker)
+                await asyncio.sleep(0)
+            recalled.guesser, recalled.checksum = guesser, crc32(stored)
+        if saved := await _put(self._core, recalled.key, recalled.guesser, recalled.fence):
+            recalled.checksum = crc32(saved)
 
 
-def _speaker(core: Core, key: Key, subject: str) -> str:
-    return core.keys.contributor(key, subject)[:12]
+def _decode(stored: bytes) -> Guesser:
+    return Guesser.from_bytes(stored) if stored else Guesser()
 
 
-async def _save(core: Core, key: Key, entry: Entry[Counts], fence: Fence | None) -> bool:
-    utterances = entry.value.utterances.values()
-    text = "\n".join(" ".join(it.words) for it in utterances if it.words)
-    return await core.vault.put(key, _COUNTS, entry, fence, Origin(text))
+def _entry(core: Core, value: V) -> Entry[V]:
+    now = core.clock()
+    return Entry(value, now, now + core.settings.speech_ttl)
 
 
-def due_to(core: Core, key: Key, stored: bytes, subject: str) -> list[str]:
-    """The utterances in a stored table that this subject was among the first to say."""
-    who, utterances = _speaker(core, key, subject), Counts.from_bytes(stored).utterances
-    return [digest for digest, said in utterances.items() if who in said.subjects]
+def _who(core: Core, key: Key, subject: str) -> str:
+    return core.keys.contributor(key, subject)[:10]
+
+
+async def _put(core: Core, key: Key, guesser: Guesser, fence: Fence | None) -> bytes | None:
+    """What was stored, if anything."""
+    data, origin = guesser.to_bytes(), Origin("\n".join(guesser.phrases))
+    return data if await core.vault.put(key, _GUESSER, _entry(core, data), fence, origin) else None
+
+
+def due_to(core: Core, key: Key, stored: bytes, subject: str) -> bool:
+    """Whether this subject was among the first to say a phrase of a stored guesser."""
+    return _decode(stored).phrases.forget(_who(core, key, subject))
 
 
 async def unlearn(core: Core, key: Key, subject: str) -> bool:
-    """Take those utterances out. False means that the table must be deleted instead."""
-    [found] = await core.vault.read_alone([key], [_COUNTS])
+    """Take those phrases out. False means that the guesser must be deleted instead."""
+    [found] = await core.vault.read_alone([key], [_GUESSER])
     if found.entry is None:
         return False
-    found.entry.value.remove(due_to(core, key, found.entry.value.to_bytes(), subject))
-    return await _save(core, key, found.entry, found.fence)
+    guesser = _decode(found.entry.value)
+    guesser.phrases.forget(_who(core, key, subject))
+    return await _put(core, key, guesser, found.fence) is not None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
+from voicecache._measure import ahead_tally
 from voicecache._measure.figures import Figures, fraction
 from voicecache._measure.plan import FORMAT
 from voicecache._measure.speech_tally import SpeechCounts, SpeechTally
@@ -32,6 +33,7 @@ def estimate(
     calls: Iterable[Call],
     *,
     head_start: bool = False,
+    ahead: float = 0,
     locale: str = "en",
     warm_calls: int = 0,
     prices: Prices | None = None,
@@ -40,16 +42,20 @@ def estimate(
     share_after = Settings().share_after
     speech = SpeechTally(locale=locale, share_after=share_after, head_start=head_start)
     steps, seen = StepTally(), 0
+    guesses = ahead_tally.AheadTally(ahead, locale=locale, share_after=share_after)
     subjects: dict[str, int] = {}
     for seen, call in enumerate(calls, 1):
         subject = subjects.setdefault(call.subject, len(subjects))
         for reply in call.replies:
             speech.tell(subject, reply)
         steps.add(subject, call)
+        if ahead:
+            guesses.add(subject, call)
         if seen == warm_calls:
             speech.counts, steps.steps = SpeechCounts(), StepCounts()
             speech.served.clear()
             steps.tools.clear()
+            guesses.reset()
     if seen <= warm_calls:
         raise InputError(f"there are {seen:,} calls, so --warm-calls leaves none to count")
     return {
@@ -65,6 +71,7 @@ def estimate(
             "reused_if_standalone": steps.steps.reused + steps.steps.standalone,
         },
         "tools": {name: asdict(counts) for name, counts in sorted(steps.tools.items())},
+        **({"ahead": guesses.figures()} if ahead else {}),
         "store": _store(speech),
         "money": _money(speech.counts, steps.steps, prices or Prices()),
     }
@@ -128,6 +135,7 @@ def described(figures: Figures) -> list[str | Table]:
         f"{figures['share_after']} subjects have heard it. Subjects: {figures['subjects']:,}.",
         *_speech_tables(figures),
         *_step_tables(figures),
+        *(ahead_tally.described(figures["ahead"]) if "ahead" in figures else ()),
         Table(
             ["Store needed, at 24 kHz", "Entries", "MB"],
             [

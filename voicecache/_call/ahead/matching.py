@@ -32,14 +32,15 @@ def match(model: Model, prompt: Prompt, wording: Wording) -> Hashable | None:
     )
 
 
-def last_said(messages: Sequence[Message]) -> str:
-    """What the agent has said since the caller last spoke."""
+def last_exchange(messages: Sequence[Message]) -> tuple[str, str]:
+    """The last that the agent has said since the caller spoke, and what the caller said."""
+    said = ""
     for message in reversed(messages):
         if message.role == "user":
-            break
-        if message.role == "assistant" and message.content:
-            return message.content
-    return ""
+            return said, message.content
+        if message.role == "assistant":
+            said = said or message.content
+    return said, ""
 
 
 def _outline(messages: Sequence[Message]) -> Hashable:

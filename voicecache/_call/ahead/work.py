@@ -3,18 +3,17 @@
 import asyncio
 import json
 from collections.abc import Coroutine, Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from voicecache._call.ahead.matching import last_said, match
+from voicecache._call.ahead.matching import last_exchange, match
 from voicecache._call.ahead.preparation import Drafting, Preparation, PreparedStep
 from voicecache._call.ahead.report import Tally
 from voicecache._call.prompt import Model, Prompt
 from voicecache._fills.prepared import PreparedFills
-from voicecache._guesses.budget import affords
-from voicecache._guesses.counts import guess
+from voicecache._guesses.budget import MAX_CREDIT, earned
+from voicecache._guesses.choice import Chooser
 from voicecache._guesses.habits import Habits, Recalled
-from voicecache._guesses.words import Wording, Words
+from voicecache._guesses.words import Wording
 from voicecache._model.errors import Refused
 from voicecache._model.events import log_failure
 from voicecache._model.origin import Lineage
@@ -24,13 +23,6 @@ from voicecache.ports import Message, ToolCall
 if TYPE_CHECKING:
     from voicecache._call.call import Call
     from voicecache._call.reply import Reply
-
-#: The most guesses in one turn. A final transcript is no guess.
-MAX_GUESSES = 4
-#: The chance of what the application expects, and that a partial ends at its full stop.
-EXPECTED = 0.6
-ENDS_AT_STOP = 0.35
-_STOPS = tuple(".?!。？！")
 
 
 class WorkAhead:
@@ -48,16 +40,12 @@ class WorkAhead:
         self._steps: dict[Hashable, PreparedStep] = {}
         self._claimed: set[Hashable] = set()
         self._tally = Tally()
-        self._recalled = Recalled("")
-        self._expected: Sequence[str] = ()
-        #: What has been tried since the history last changed, and the request that it was added to.
-        self._tried: dict[Words, float] = {}
+        self._recalled: Recalled | None = None
+        #: The request that the caller's words will be added to.
         self._base: asyncio.Task[tuple[Model, Prompt] | None] | None = None
-        self._guesses = 0
         self._counted = -1
-        #: The caller's turn so far, and whether that transcript is final.
-        self._heard, self._final = "", False
         self._wording = self._rules()
+        self._chooser = Chooser(self._wording)
 
     # What the host reports
 
@@ -71,12 +59,12 @@ class WorkAhead:
 
     def hear(self, text: str, *, final: bool) -> None:
         """All that the caller has said in this turn so far."""
-        self._heard, self._final = text, final
+        self._chooser.hear(text, final=final)
         self._reconsider()
 
     def expect(self, utterances: Sequence[str]) -> None:
         """What the application thinks that the caller will say next."""
-        self._expected = utterances
+        self._chooser.expected = utterances
         self._reconsider()
 
     def greet(self, first: Sequence[Message] | None, reads: Mapping[str, object]) -> None:
@@ -94,13 +82,15 @@ class WorkAhead:
         self._drop_steps(but=None)
         for task in self._tasks:
             task.cancel()
-        self._base, self._recalled, self._wording = None, Recalled(""), self._rules()
+        self._base, self._recalled, self._wording = None, None, self._rules()
+        self._chooser.wording = self._wording
 
     async def aclose(self) -> None:
         self.drop()
         while self._tasks:
             await asyncio.wait(self._tasks)
         if self._habits is not None:
+            self._habits.leave(self)
             await self._habits.save_credit()
 
     # What a reply reports
@@ -108,14 +98,14 @@ class WorkAhead:
     async def claim(self, reply: "Reply", model: Model, prompt: Prompt) -> Prompt | None:
         """A real step begins. Gives the same request as it was prepared, if it was."""
         habits, same = await self._tenant(), match(model, prompt, self._wording)
-        habits.earn(self._settings.ahead)
+        habits.earn(earned(self._settings.ahead))
         step = self._steps.pop(same, None) if reply.sharing is not Sharing.NONE else None
         if reply.ahead is None:  # its first step
             reply.ahead, self._claimed = self._tally, set()
             self._drop_steps(but=step.preparation if step else None)
-            self._tally, self._base, self._expected = Tally(), None, ()
-            self._guesses, self._heard, self._final = 0, "", False
             self._learn(habits, reply, prompt)
+            self._tally, self._base, self._recalled = Tally(), None, None
+            self._chooser = Chooser(self._wording)
         self._claimed.add(same)
         if step is None:
             return None
@@ -136,12 +126,9 @@ class WorkAhead:
         if (earlier := self._steps.get(same)) is not None:
             earlier.preparation.chance = max(earlier.preparation.chance, chance)
             return None
-        if not affords(self._habits.credit, chance) or (
-            chance < 1 and self._guesses >= MAX_GUESSES
-        ):
+        if not self._chooser.admits(self._habits.credit, chance):
             return None
         self._habits.earn(-1)
-        self._guesses += chance < 1
         self._steps[same] = PreparedStep(prompt, preparation)
         return self._steps[same]
 
@@ -160,7 +147,7 @@ class WorkAhead:
 
     def _rebase(self, text: str, after: tuple[Model, Prompt] | None) -> None:
         if not self._call.closed:
-            self._tried = {}
+            self._chooser.start_over()
             self._base = self._spawn(self._draft(text, after))
             self._spawn(self._recall(self._base))
             self._guess()
@@ -177,40 +164,20 @@ class WorkAhead:
     async def _recall(self, base: asyncio.Task[tuple[Model, Prompt] | None]) -> None:
         if (drafted := await asyncio.shield(base)) is None:
             return
-        said, habits = last_said(drafted[1].messages), await self._tenant()
-        if self._recalled.fence is None or self._recalled.said.split() != said.split():
-            recalled = await habits.recall(self._call.context, said, self._wording)
-            if self._base is base:
-                self._recalled = recalled
+        recalled = self._recalled or await (await self._tenant()).recall(self._call.context.locale)
         if self._base is base:
+            self._recalled = recalled
+            self._chooser.follow(*last_exchange(drafted[1].messages))
             self._guess()
 
     def _guess(self) -> None:
-        wording = self._wording
-        heard = wording.split(self._heard)
-        if heard and self._final:
-            self._prepare(self._heard, 1.0)
-            return
-        for text in self._expected:
-            if wording.split(text)[: len(heard)] == heard:
-                self._prepare(text, EXPECTED)
-        for words, chance in guess(self._recalled.tables, heard, wording)[:MAX_GUESSES]:
-            self._prepare(" ".join(words), chance)
-        if heard and self._heard.rstrip().endswith(_STOPS):
-            self._prepare(self._heard, ENDS_AT_STOP)
-
-    def _prepare(self, text: str, chance: float) -> None:
-        words = self._wording.same_as(self._wording.split(text))
-        # Tried again only once it is much likelier: the budget may have refused it before.
-        if (
-            self._base is None
-            or chance < min(1, self._tried.get(words, -1) + 0.15)
-            or self._tried.get(words) == 1
-        ):
-            return
-        if self._habits is None or affords(self._habits.credit, chance):
-            self._tried[words] = chance
-            self._start(self._base, [Message(role="user", content=" ".join(text.split()))], chance)
+        habits = self._habits
+        guesser = habits.guesser(self._recalled) if habits else None
+        if self._base is not None:
+            for text, chance in self._chooser.choose(
+                guesser, habits.credit if habits else MAX_CREDIT
+            ):
+                self._start(self._base, [Message(role="user", content=text)], chance)
 
     def _start(
         self,
@@ -246,17 +213,16 @@ class WorkAhead:
 
     def _learn(self, habits: Habits, reply: "Reply", prompt: Prompt) -> None:
         """Once for each place in the history: a runtime may ask again as a transcript grows."""
-        messages, recalled = prompt.messages, self._recalled
+        messages, recalled, lesson = prompt.messages, self._recalled, None
         asked = messages and messages[-1].role == "user" and len(messages) != self._counted
-        self._counted, self._recalled = len(messages), Recalled("")
+        self._counted = len(messages)
+        if asked and reply.sharing is not Sharing.NONE:
+            self._chooser.follow(*last_exchange(messages[:-1]))
+            lesson = self._chooser.lesson(messages[-1].content)
 
         async def learn() -> None:
-            if asked and reply.sharing is not Sharing.NONE:
-                said, before = last_said(messages[:-1]), recalled
-                if before.fence is None:
-                    before = await habits.recall(reply.context, said, self._wording)
-                words = self._wording.split(messages[-1].content)
-                await habits.learn(reply.context, replace(before, said=said), words, self._wording)
+            if lesson is not None:
+                await habits.learn(reply.context, recalled, lesson)
             await habits.save_credit()
 
         habits.later(learn())
@@ -273,8 +239,13 @@ class WorkAhead:
 
     async def _tenant(self) -> Habits:
         cache = await self._call.cache.get()
-        self._habits = cache._habits(self._call.context.tenant)
-        return self._habits
+        habits = cache._habits(self._call.context.tenant)
+        if self._habits is not None and self._habits is not habits:
+            self._habits.leave(self)
+        if not self._call.closed:
+            habits.calls.add(self)
+        self._habits = habits
+        return habits
 
     def _rules(self) -> Wording:
         settings = self._settings

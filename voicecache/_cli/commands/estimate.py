@@ -20,6 +20,10 @@ def _price(unit: str) -> Any:
 def estimate(
     file: Annotated[Path, typer.Argument(help="Transcripts, as chat JSONL or CSV.")],
     head_start: Annotated[bool, Option("--head-start", help="Count head starts too.")] = False,
+    ahead: Annotated[
+        float,
+        Option(metavar="N", help="Work ahead, with N extra model requests for each real one."),
+    ] = 0,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
     speech_price: Annotated[float | None, _price("characters of speech")] = None,
     input_price: Annotated[float | None, _price("input tokens")] = None,
@@ -38,6 +42,7 @@ def estimate(
     from voicecache._measure import terminal
     from voicecache._measure.transcripts import Call, read_calls
     from voicecache._model.context import canonical_locale
+    from voicecache._model.settings import Settings
 
     if not all((price or 0) < 1e12 for price in (speech_price, input_price, output_price)):
         raise InputError("a price must be a number below 10^12")
@@ -52,6 +57,7 @@ def estimate(
     figures = estimator.estimate(
         recorded(),
         head_start=head_start,
+        ahead=Settings(ahead=ahead).ahead,
         locale=canonical_locale(locale),
         warm_calls=warm_calls,
         prices=estimator.Prices(speech=speech_price, input=input_price, output=output_price),

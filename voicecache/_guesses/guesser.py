@@ -1,0 +1,176 @@
+"""How a caller's turn is likely to end, from what the agent said and the words so far. No I/O.
+
+The candidates are the known phrases that continue those words, and the words as they stand. A
+softmax regression, trained after each turn, shares the chance between them and "something else".
+Its features are hashed into a fixed number of weights, which hold no words.
+"""
+
+import heapq
+import json
+import math
+import re
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+from zlib import crc32
+
+from voicecache._guesses.phrases import START, Phrases, Speaker
+from voicecache._guesses.words import Wording, Words
+
+WEIGHTS = 2**15
+#: The most candidates before the caller speaks, and for each run of last words after that.
+_AT_FIRST, _LATER = 32, 5
+#: The odds, before any learning, that a partial transcript is whole: without a stop, and with one.
+_ODDS_OF_ENDING = 0.02, 0.7
+#: AdaGrad's rates. A weight's sum of squared errors is capped, so that it never stops learning.
+_RATE, _CUE_RATE, _MAX_SQUARES = 0.2, 0.15, 100.0
+_SENTENCE_END = re.compile(r"(?<=[.?!。？！])\s+")
+
+
+class Partial(NamedTuple):
+    """A transcript that is not final."""
+
+    words: Words = ()
+    #: It ends with a full stop or the like.
+    stopped: bool = False
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Lesson:
+    """A turn as it went."""
+
+    cues: Sequence[int]
+    partials: Sequence[Partial]
+    words: Words
+    wording: Wording
+
+
+class _Candidate(NamedTuple):
+    words: Words
+    #: From the counts alone, against "something else".
+    odds: float
+    features: Sequence[int]
+    #: Stands for it beside each cue.
+    name: int
+
+
+def cues(said: str, before: str, wording: Wording) -> Sequence[int]:
+    """The features of what the agent `said`, and of what the caller said `before` that."""
+    said = said[-400:].strip()
+    last = wording.split(_SENTENCE_END.split(said)[-1])
+    earlier = wording.same_as(wording.split(before[-100:]))
+    forms = (last, last[:1], last[:2], last[:3], last[-1:], last[-2:], said[-1:])
+    return [
+        *(_hash(*form) for form in enumerate((*forms, earlier[:1], earlier[-1:]))),
+        *(_hash(word) for word in dict.fromkeys(wording.split(said)[-24:])),
+    ]
+
+
+class Guesser:
+    def __init__(self) -> None:
+        self.phrases = Phrases()
+        #: How many words a new transcript brings, of late.
+        self.stride = 1.0
+        self._weights = array("f", bytes(4 * WEIGHTS))
+        self._squares = array("f", bytes(4 * WEIGHTS))
+
+    def guess(
+        self, cues: Sequence[int], heard: Partial, wording: Wording
+    ) -> list[tuple[Words, float]]:
+        """What the caller may end up saying, with its chance, the likeliest first."""
+        candidates = self._candidates(heard, wording)
+        chances = zip(candidates[:-1], self._chances(candidates, cues), strict=False)
+        return sorted(((it.words, chance) for it, chance in chances), key=lambda pair: -pair[1])
+
+    def learn(self, lesson: Lesson, speaker: Speaker) -> None:
+        wording, words = lesson.wording, lesson.words
+        same = wording.same_as(words)
+        for heard in (Partial(), *lesson.partials):
+            candidates = self._candidates(heard, wording)
+            right = [wording.same_as(it.words) == same for it in candidates[:-1]]
+            right.append(not any(right))
+            chances = self._chances(candidates, lesson.cues)
+            for candidate, is_right, chance in zip(candidates, right, chances, strict=True):
+                if abs(error := is_right - chance) >= 0.01:
+                    self._adjust(candidate.features, error, _RATE)
+                    self._adjust([candidate.name ^ cue for cue in lesson.cues], error, _CUE_RATE)
+        self.phrases.add(words, speaker, plain=wording.is_plain(words))
+        if len(words) > 1:
+            self.stride += (len(words) / (len(lesson.partials) + 1) - self.stride) / 8
+
+    def to_bytes(self) -> bytes:
+        rest = json.dumps((self.stride, self.phrases.to_json()), separators=(",", ":"))
+        return b"".join((self._weights, self._squares, rest.encode()))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Guesser":
+        guesser, size = cls(), 4 * WEIGHTS
+        guesser._weights = array("f", data[:size])
+        guesser._squares = array("f", data[size : 2 * size])
+        guesser.stride, phrases = json.loads(data[2 * size :])
+        guesser.phrases = Phrases.from_json(phrases)
+        return guesser
+
+    def _candidates(self, heard: Partial, wording: Wording) -> list[_Candidate]:
+        """No two are the same words. The last is "something else"."""
+        words, found = heard.words, dict[Words, _Candidate]()
+        continuing = list(self.phrases.continuing(words))
+        for last, rests in continuing:
+            trust = 1 if last[0] == START else len(last) / 3
+            total = sum(rests.values()) + 2
+            for rest in heapq.nlargest(
+                _LATER if words else _AT_FIRST, rests, key=rests.__getitem__
+            ):
+                same, odds = wording.same_as(words + rest), trust * rests[rest] / total
+                if (earlier := found.get(same)) is not None:
+                    found[same] = earlier._replace(odds=earlier.odds + odds)
+                else:
+                    found[same] = _candidate(heard, last, rest, rests[rest], odds, wording)
+        if words and (same := wording.same_as(words)) not in found:
+            found[same] = _candidate(heard, (), (), 0, _ODDS_OF_ENDING[heard.stopped], wording)
+        last = continuing[0][0] if continuing else ()
+        forms = (min(len(words), 8), last, last[-1:], last[-2:], _overlap(last), heard.stopped)
+        features = [_hash("else", *form) for form in enumerate(forms)]
+        return [*found.values(), _Candidate((), 1, features, _hash("else", not words))]
+
+    def _chances(self, candidates: Sequence[_Candidate], cues: Sequence[int]) -> list[float]:
+        weights, odds = self._weights, []
+        for _, prior, features, name in candidates:
+            score = sum([weights[at] for at in features] + [weights[name ^ cue] for cue in cues])
+            odds.append(prior * math.exp(max(-30, min(30, score))))
+        total = sum(odds)
+        return [it / total for it in odds]
+
+    def _adjust(self, features: Sequence[int], error: float, rate: float) -> None:
+        weights, squares, squared, step = self._weights, self._squares, error**2, error * rate
+        for at in features:
+            if squares[at] < _MAX_SQUARES:
+                squares[at] += squared
+            weights[at] += step / math.sqrt(1 + squares[at])
+
+
+def _candidate(
+    heard: Partial, last: Words, rest: Words, count: float, odds: float, wording: Wording
+) -> _Candidate:
+    """The words heard and then `rest`, which has followed their `last` ones `count` times."""
+    words, overlap = heard.words + rest, _overlap(last)
+    forms = (
+        (overlap, min(len(rest), 4), not heard.words, heard.stopped),
+        (overlap, int(count).bit_length(), not rest),
+        (min(len(heard.words), 8), min(len(rest), 3)),
+        (last, rest),
+        (heard.words[-1:], rest),
+        (rest, heard.stopped),
+    )
+    name = wording.same_as(words) if wording.is_plain(words) else words[-2:] if rest else ()
+    return _Candidate(words, odds, [_hash(*form) for form in enumerate(forms)], _hash(name))
+
+
+def _overlap(last: Words) -> int:
+    """How many of the words heard a phrase begins with. All of them is -1."""
+    return -1 if last[:1] == (START,) else len(last)
+
+
+def _hash(*parts: object) -> int:
+    return crc32(ascii(parts).encode()) % WEIGHTS
