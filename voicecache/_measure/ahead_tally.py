@@ -142,9 +142,10 @@ def _work_ms(turn: RecordedTurn, steps: int) -> float:
 def described(figures: Figures) -> list[str | Table]:
     rows = [[title, f"{figures['begun'][when]:.1%}"] for when, title in _BEGUN.items()]
     wasted, real = figures["wasted_requests"], figures["real_requests"]
+    saved, wait = figures["modelled_saved_ms"], figures["modelled_wait_ms"]
     return [
         Table([f"Replies begun, with ahead={figures['budget']:g}", "Turns"], rows),
         f"Working ahead wastes {wasted:,} model requests beside {real:,} real ones "
-        f"({fraction(wasted, real):.0%} more). Modelled, it saves "
-        f"{figures['modelled_saved_ms']:,} ms of a mean wait of {figures['modelled_wait_ms']:,} ms.",
+        f"({fraction(wasted, real):.0%} more). Modelled, it saves {saved:,} ms of a mean wait "
+        f"of {wait:,} ms.",
     ]
