@@ -15,7 +15,7 @@ from voicecache._model.outcomes import Sharing
 from voicecache._openai.assembly import Assembly
 from voicecache._openai.completions import as_stream, total_tokens
 from voicecache._openai.events import EVENT_STREAM, EventReader, parsed
-from voicecache._openai.expectation import Expectation
+from voicecache._openai.expectation import ExpectedReply
 from voicecache._openai.requests import FORM, without_call_ids
 from voicecache.ports import Key
 
@@ -53,7 +53,7 @@ def chat_exchange(
     core: Core, upstream: Upstream, context: Context, sharing: Sharing, fields: dict[str, Any]
 ) -> Exchange:
     streaming, include_usage = bool(fields.get("stream")), wants_usage(fields)
-    expected = Expectation(fields)
+    expected = ExpectedReply(fields)
 
     def replay(answer: Answer) -> Answer:
         if not streaming or answer.is_stream:
@@ -114,7 +114,7 @@ def chat_fingerprint(fields: dict[str, Any], sharing: Sharing) -> str:
     return fingerprint(fields | {"messages": without_call_ids(fields["messages"])}, sharing, FORM)
 
 
-def _is_storable(completion: Any, expected: Expectation) -> bool:
+def _is_storable(completion: Any, expected: ExpectedReply) -> bool:
     """The gateway cannot tell a read from a write, so it stores no proposal."""
     return expected.is_met_by(completion) and not any(
         choice["message"].get("tool_calls") for choice in completion["choices"]
@@ -122,7 +122,7 @@ def _is_storable(completion: Any, expected: Expectation) -> bool:
 
 
 class _Whole:
-    def __init__(self, expected: Expectation) -> None:
+    def __init__(self, expected: ExpectedReply) -> None:
         self._expected = expected
 
     def feed(self, data: bytes) -> bool:
@@ -136,7 +136,7 @@ class _Whole:
 
 
 class _Streamed:
-    def __init__(self, expected: Expectation, wanted: bool) -> None:
+    def __init__(self, expected: ExpectedReply, wanted: bool) -> None:
         self._expected = expected
         self._wanted = wanted
         self._reader = EventReader()

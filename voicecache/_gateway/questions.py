@@ -21,7 +21,7 @@ from voicecache._model.outcomes import Sharing, Source
 from voicecache._openai.assembly import Assembly
 from voicecache._openai.completions import NO_USAGE, chunk_event, last_events
 from voicecache._openai.events import EVENT_STREAM, parsed
-from voicecache._openai.expectation import Expectation
+from voicecache._openai.expectation import ExpectedReply
 from voicecache._openai.http import read_body
 from voicecache._openai.steps import UNKNOWN_FIELD, WITH_USAGE, read_step, wire_call, wire_message
 from voicecache._responses.cache import Question, Step
@@ -58,7 +58,7 @@ async def answer_question(
     *earlier, last = fields["messages"]
     setting = fields | {"messages": [*earlier, last | {"content": None}]}
     body = to_json(fields | {"stream": True} | WITH_USAGE)
-    expected, usage = Expectation(fields), dict(NO_USAGE)
+    expected, usage = ExpectedReply(fields), dict(NO_USAGE)
     async with cache.responses.step(
         context,
         lambda: _ask(upstream, body, expected, usage),
@@ -88,7 +88,7 @@ async def answer_question(
 
 
 async def _ask(
-    upstream: Upstream, body: bytes, expected: Expectation, usage: dict[str, Any]
+    upstream: Upstream, body: bytes, expected: ExpectedReply, usage: dict[str, Any]
 ) -> AsyncIterator[str | ToolCall | Done]:
     async with AsyncExitStack() as stack:
         send = partial(upstream.send, "chat/completions")

@@ -15,7 +15,7 @@ NATURAL_ENDS = ("stop", "tool_calls", "eos", "eos_token", "stop_sequence")
 _MAX_REQUIRED = 64
 
 
-class Expectation:
+class ExpectedReply:
     """What a request asks of its reply. It keeps none of the request, which may be large.
 
     A JSON format is checked only far enough to catch a server that ignored it. A schema is a

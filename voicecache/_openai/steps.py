@@ -8,7 +8,7 @@ from voicecache._model.errors import ProviderError
 from voicecache._openai.assembly import Assembly
 from voicecache._openai.completions import total_tokens
 from voicecache._openai.events import EventReader
-from voicecache._openai.expectation import NATURAL_ENDS, Expectation
+from voicecache._openai.expectation import NATURAL_ENDS, ExpectedReply
 from voicecache._openai.thinking import ThinkingFilter
 from voicecache.ports import Done, Message, ToolCall, ToolContract
 
@@ -21,7 +21,7 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
 
 
 async def read_step(
-    body: AsyncIterator[bytes], expected: Expectation, assembly: Assembly
+    body: AsyncIterator[bytes], expected: ExpectedReply, assembly: Assembly
 ) -> AsyncIterator[str | ToolCall | Done]:
     """The answer's text as it comes, then its ending. The chunks add up in `assembly`."""
     reader, thinking, size = EventReader(MAX_EVENT), ThinkingFilter(), 0
@@ -40,7 +40,7 @@ async def read_step(
         yield item
 
 
-def step_ending(completion: Mapping[str, Any], expected: Expectation) -> list[ToolCall | Done]:
+def step_ending(completion: Mapping[str, Any], expected: ExpectedReply) -> list[ToolCall | Done]:
     """The proposals of an assembled completion, unless it was cut short, and then `Done`.
 
     `[DONE]` without a finish reason ends a reply, but is too little evidence to store it.

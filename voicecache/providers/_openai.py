@@ -14,7 +14,7 @@ from voicecache._model.errors import InputError, ProviderError
 from voicecache._model.keys import encode
 from voicecache._openai.assembly import Assembly
 from voicecache._openai.events import parsed
-from voicecache._openai.expectation import Expectation
+from voicecache._openai.expectation import ExpectedReply
 from voicecache._openai.http import is_framed, read_body
 from voicecache._openai.steps import (
     UNKNOWN_FIELD,
@@ -99,7 +99,7 @@ class OpenAIChat(_Client):
         try:
             async with AsyncExitStack() as stack:
                 stream = read_body(await self._post(stack, body), self._endpoint.silence)
-                async for item in read_step(stream, Expectation(body), assembly):
+                async for item in read_step(stream, ExpectedReply(body), assembly):
                     if isinstance(item, Done):
                         # The cache closes this generator at `Done`, which drops the connection.
                         await stack.aclose()

@@ -9,7 +9,7 @@ from typing import Any
 
 from voicecache._openai.assembly import Assembly
 from voicecache._openai.events import END, parsed
-from voicecache._openai.expectation import Expectation
+from voicecache._openai.expectation import ExpectedReply
 from voicecache._openai.steps import step_ending
 from voicecache.ports import Done
 
@@ -32,7 +32,7 @@ class StreamEnding:
         self.chunks.add(END)
         completion = self.chunks.completion()
         if completion["choices"] and not self.chunks.failed:
-            *calls, done = step_ending(completion, Expectation(request))
+            *calls, done = step_ending(completion, ExpectedReply(request))
             assert isinstance(done, Done)
             self.whole, self.storable, self.calls = not done.truncated, done.storable, len(calls)
 
