@@ -7,7 +7,13 @@ import asyncio
 import contextlib
 import inspect
 
-from livekit.agents import function_tool
+from livekit.agents import UserInputTranscribedEvent, function_tool
+from pipecat.frames.frames import InterimTranscriptionFrame, TranscriptionFrame
+from pipecat.processors.aggregators.llm_response_universal import (
+    LLMUserAggregator,
+    LLMUserAggregatorParams,
+)
+from pipecat.turns.user_turn_strategies import ExternalUserTurnStrategies
 from pydantic import create_model
 
 from tests.runtimes.livekit.rig import Rig
@@ -95,6 +101,13 @@ class Controller:
     async def barge_in(self):
         self.call.interrupt()
 
+    async def hear(self, text, final):
+        self.call.hear(text, final=final)
+
+    @property
+    def history(self):
+        return [message.content for message in self.call.history]
+
     async def switch(self, context):
         self.call.switch(context)
 
@@ -112,6 +125,9 @@ class Pipecat:
     async def running(self, rig, tools, authority, standalone, sharing, caller):
         self.line = line = Line(rig.cache, rig.vendors, authority=authority, **caller)
         self.call = line.call
+        if rig.cache.settings.ahead:
+            turns = LLMUserAggregatorParams(user_turn_strategies=ExternalUserTurnStrategies())
+            line.user = LLMUserAggregator(line.chat, params=turns)
         line.with_llm(*map(self._tool, tools), standalone=standalone)
         async with line.running("cartesia-ws", sharing=sharing):
             yield self
@@ -126,6 +142,8 @@ class Pipecat:
 
     async def start(self, text):
         self.before = self.line.ends, len(self.line.ear.interruptions)
+        if self.line.user:  # the turn is added whole, in place of what it has gathered
+            await self.line.user.reset()
         await self.line.ask(text, steps=0)
 
     async def finish(self, steps):
@@ -141,6 +159,15 @@ class Pipecat:
 
     async def barge_in(self):
         await self.line.barge_in()
+
+    async def hear(self, text, final):
+        kind = TranscriptionFrame if final else InterimTranscriptionFrame
+        await self.line.send(kind(text, "caller", ""))
+        await self.line.drain()
+
+    @property
+    def history(self):
+        return [message.get("content") for message in self.line.chat.messages]
 
     async def switch(self, context):
         seen = len(self.line.ear.interruptions)
@@ -194,6 +221,15 @@ class LiveKit:
 
     async def barge_in(self):
         self.line.session.interrupt()
+
+    async def hear(self, text, final):
+        event = UserInputTranscribedEvent(transcript=text, is_final=final)
+        self.line.session.emit("user_input_transcribed", event)
+
+    @property
+    def history(self):
+        items = self.line.session.history.items
+        return [getattr(it, "text_content", it.type) for it in items if "agent" not in it.type]
 
     async def switch(self, context):
         self.call.switch(context)

@@ -5,6 +5,7 @@ from typing import Self
 
 from voicecache import Context, InputError, VoiceCache, VoiceCacheError
 from voicecache._call.ahead.controls import AheadControls
+from voicecache._call.ahead.preparation import Drafting
 from voicecache._call.call import Call, Host
 from voicecache.ports import Authority
 
@@ -13,7 +14,12 @@ class RuntimeCall(AheadControls):
     """The base of each runtime's `CachedCall`."""
 
     def __init__(
-        self, cache: VoiceCache, context: Context, authority: Authority, host: Host
+        self,
+        cache: VoiceCache,
+        context: Context,
+        authority: Authority,
+        host: Host,
+        drafting: Drafting,
     ) -> None:
         if not isinstance(cache, VoiceCache):
             raise InputError(f"cache must be a VoiceCache, not {type(cache).__name__}")
@@ -23,7 +29,7 @@ class RuntimeCall(AheadControls):
             asyncio.get_running_loop()
         except RuntimeError:
             raise VoiceCacheError("make a CachedCall inside the call's async function") from None
-        self._core = Call(cache, context, authority, host, hosted=True)
+        self._core = Call(cache, context, authority, host, hosted=True, drafting=drafting)
         self._closing: asyncio.Task[None] | None = None
         self._core.cache.acquire()
         self._core.open()

@@ -111,7 +111,7 @@ class Line:
         self.call = CachedCall(cache, context(**caller), authority=authority or AllowAll())
         self.ear = Ear(paced)
         self.chat = LLMContext()
-        self.llm = self.tts = None
+        self.user = self.llm = self.tts = None
         self.params = {}
         self.errors = []
         self.ends = 0
@@ -140,7 +140,7 @@ class Line:
             history.add_event_handler("on_after_process_frame", self._count)
             self.history = history
             self.worker = PipelineWorker(
-                Pipeline([it for it in (self.llm, self.tts, self.ear, history) if it]),
+                Pipeline([it for it in (self.user, self.llm, self.tts, self.ear, history) if it]),
                 params=PipelineParams(audio_out_sample_rate=self.rate, **self.params),
                 enable_rtvi=False,
                 cancel_on_idle_timeout=False,

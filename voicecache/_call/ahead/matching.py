@@ -6,14 +6,23 @@ step's text, calls and results out in different messages, so those are compared 
 
 import json
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from voicecache._call.prompt import Model, Prompt
-from voicecache._guesses.words import Wording
+from voicecache._guesses.words import Wording, Words
 from voicecache._model.keys import encode
 from voicecache.ports import Message
 
 
-def match(model: Model, prompt: Prompt, wording: Wording) -> Hashable | None:
+class Match(NamedTuple):
+    settings: Hashable
+    history: Hashable
+    words: Words | None
+    #: The steps of this reply so far.
+    since: Hashable
+
+
+def match(model: Model, prompt: Prompt, wording: Wording) -> Match | None:
     """Equal for requests that may share a reply. None if a message is more than text."""
     alone = model.alone(prompt)
     prompt = alone or prompt
@@ -24,7 +33,7 @@ def match(model: Model, prompt: Prompt, wording: Wording) -> Hashable | None:
     words = wording.same_as(wording.split(messages[asked].content)) if asked >= 0 else None
     settings = prompt.only([], range(len(prompt.tools))).keyed(without_question=False)
     question = model.question(prompt)
-    return (
+    return Match(
         (model.revision, encode(settings), alone is None, question and question.dialogue_state),
         _outline(messages[: max(asked, 0)]),
         words,

@@ -72,7 +72,12 @@ class WorkAhead:
         calls = [ToolCall(name=name, arguments=json.dumps(given)) for name, given in reads.items()]
         if calls:
             preparation = self._begin(1.0)
-            preparation.task = self._spawn(preparation.read(calls))
+
+            async def read() -> None:
+                await self._host.draft()  # which waits until the host knows its tools
+                await preparation.read(calls)
+
+            preparation.task = self._spawn(read())
         if first is not None:
             self._start(self._spawn(self._draft("", None)), first, 1.0)
 

@@ -16,6 +16,7 @@ from voicecache._model.context import checked_name
 from voicecache.ports import Authority
 from voicecache.runtimes._attributes import Unreadable
 from voicecache.runtimes._call import RuntimeCall
+from voicecache.runtimes.livekit._drafting import SessionDrafting
 from voicecache.runtimes.livekit._llm import CachedLLM
 from voicecache.runtimes.livekit._options import Options
 from voicecache.runtimes.livekit._session import SessionHost
@@ -32,7 +33,7 @@ class CachedCall(RuntimeCall):
     def __init__(self, cache: VoiceCache, context: Context, *, authority: Authority) -> None:
         self._host = SessionHost()
         self._wrappers: list[CachedTTS | CachedLLM] = []
-        super().__init__(cache, context, authority, self._host)
+        super().__init__(cache, context, authority, self._host, SessionDrafting(self._host))
         self._host.bind(self._core, self._close)
         if job := get_job_context(required=False):
             job.add_shutdown_callback(self.aclose)
@@ -100,14 +101,21 @@ class CachedCall(RuntimeCall):
 
     @staticmethod
     def read(
-        *, revision: str, ttl: float, sharing: Sharing = Sharing.SUBJECT, timeout: float = 30.0
+        *,
+        revision: str,
+        ttl: float,
+        sharing: Sharing = Sharing.SUBJECT,
+        timeout: float = 30.0,
+        ahead: bool = False,
     ) -> Callable[[F], F]:
         """Declare a function tool free of side effects. Its result is reused for `ttl` seconds.
 
         A tool finds its call by its session, so `@CachedCall.read` also works in a class body.
+        With `ahead`, it may also run for a reply that is only being prepared.
         """
         return partial(
-            declare, Reading(revision=revision, ttl=ttl, sharing=sharing, timeout=timeout)
+            declare,
+            Reading(revision=revision, ttl=ttl, sharing=sharing, timeout=timeout, ahead=ahead),
         )
 
     @staticmethod

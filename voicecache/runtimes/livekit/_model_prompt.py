@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, llm, utils
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, NOT_GIVEN, APIConnectOptions, llm, utils
 
 from voicecache._call.reply import looks_cut_short
 from voicecache._call.tools import Offer
@@ -58,8 +58,14 @@ class PluginRequest:
             offers=[_offer(tool) for tool in self.tools],
             settings=settings,
             sender=send,
-            extend=lambda more: replace(self, items=[*self.items, *self._as_items(more)]).prompt(),
+            extend=self._extended,
         )
+
+    def _extended(self, messages: Sequence[Message]) -> ChatPrompt:
+        """A session names a choice of tools only for the steps that follow a tool's result."""
+        choice = "auto" if messages and messages[-1].role == "tool" else NOT_GIVEN
+        items, arguments = [*self.items, *self._as_items(messages)], {"tool_choice": choice}
+        return replace(self, items=items, arguments={**self.arguments, **arguments}).prompt()
 
     def open(self) -> llm.LLMStream:
         return self.plugin.chat(

@@ -12,7 +12,9 @@ from livekit.agents import (
     AgentSession,
     APIError,
     APIStatusError,
+    ConversationItemAddedEvent,
     SpeechCreatedEvent,
+    UserInputTranscribedEvent,
     io,
 )
 from livekit.agents.voice import SpeechHandle
@@ -20,6 +22,7 @@ from livekit.agents.voice import SpeechHandle
 from voicecache import Outcome, Refused, VoiceCacheError
 from voicecache._call.call import Call
 from voicecache._call.reply import Reply
+from voicecache.runtimes._transcript import TurnTranscript
 from voicecache.runtimes.livekit._history import SessionHistory
 from voicecache.runtimes.livekit._pauses import release_in_pauses
 
@@ -39,11 +42,17 @@ class SessionHost:
 
     def __init__(self) -> None:
         self.history = SessionHistory()
+        self._started = asyncio.Event()
         self._session: AgentSession[Any] | None = None
         self._replies: weakref.WeakKeyDictionary[SpeechHandle, Reply] = weakref.WeakKeyDictionary()
 
     def bind(self, call: Call, end: Callable[[], object]) -> None:
-        self.call, self._end = call, end
+        self.call, self._end, self._transcript = call, end, TurnTranscript(call)
+
+    async def started(self) -> AgentSession[Any]:
+        await self._started.wait()
+        assert self._session is not None
+        return self._session
 
     @classmethod
     def of(cls, session: AgentSession[Any]) -> "SessionHost":
@@ -59,6 +68,9 @@ class SessionHost:
         self._session = self.history.session = session
         self._of_sessions[session] = self
         session.on("speech_created", self._speech_created)
+        session.once("agent_state_changed", lambda event: self._started.set())
+        session.on("user_input_transcribed", self._transcribed)
+        session.on("conversation_item_added", self._item_added)
         session.once("close", self._closed)
         release_in_pauses(session, lambda: self.call.context.locale)
         options = session.options
@@ -140,6 +152,15 @@ class SessionHost:
         if not (speech.interrupted or speech.exception() or (said and said.interrupted)):
             reply.uncached_step((said and said.text_content) or "")
             reply.played()
+        if self.call.ahead is not None and all(each.done() for each in self._replies):
+            self.call.ahead.history_changed()
+
+    def _transcribed(self, event: UserInputTranscribedEvent) -> None:
+        self._transcript.add(event.transcript, final=event.is_final)
+
+    def _item_added(self, event: ConversationItemAddedEvent) -> None:
+        if event.item.type == "message" and event.item.role == "user":
+            self._transcript.committed()
 
     def _closed(self, event: object) -> None:
         self._end()

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_type_hints
 
 from livekit.agents import RunContext, StopResponse, ToolError, ToolResult, llm
 from pydantic import ValidationError
@@ -18,11 +18,14 @@ from voicecache.runtimes._prompt import as_history
 from voicecache.runtimes.livekit._session import SessionHost
 
 Tool = Callable[..., Awaitable[Any]]
+FunctionTool = llm.FunctionTool[..., Any] | llm.RawFunctionTool[..., Any]
 F = TypeVar("F", bound=Tool)
 
 _DECLARATION = "_voicecache_declaration"
 #: A parameter added to each tool. LiveKit fills it in, and leaves it out of the model's schema.
 _RUN = "voicecache_run"
+#: In its place, for a read that the core is running ahead.
+_NO_TURN: Any = object()
 #: The names of this process's read tools. A write may name one of an agent that is still to come.
 declared_reads: set[str] = set()
 
@@ -45,6 +48,8 @@ def declare(declared: Reading | Writing, tool: F) -> F:
     @functools.wraps(tool, updated=())
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         run: RunContext[Any] | None = kwargs.pop(_RUN, None)
+        if run is _NO_TURN:
+            return await tool(*args, **kwargs)
         if run is None:
             raise VoiceCacheError(f"only a session may run the tool {tool.__name__}")
         return await _use(declared, tool, signature.bind(*args, **kwargs), run)
@@ -62,6 +67,25 @@ def declare(declared: Reading | Writing, tool: F) -> F:
     if isinstance(tool, llm.RawFunctionTool):
         return cast(F, llm.RawFunctionTool(wrapper, tool.info))
     return cast(F, wrapper)
+
+
+def outside_a_turn(tool: FunctionTool) -> Function | None:
+    """A declared read, unless it takes a `RunContext`, which only a turn has."""
+    declared, hints = declaration(tool), get_type_hints(tool)
+    needs_turn = any(name != _RUN and llm.utils.is_context_type(it) for name, it in hints.items())
+    if not isinstance(declared, Reading) or needs_turn:
+        return None
+
+    async def run(_: Context, arguments: dict[str, Any]) -> object:
+        return _read_result(await tool(**arguments, **{_RUN: _NO_TURN}))
+
+    validate = functools.partial(_validated, tool, declared)
+    return Function(declared=declared, identity=tool.__qualname__, validate=validate, run=run)
+
+
+def _read_result(value: object) -> tuple[object, bool]:
+    """As it is stored: the output, and whether the model is to reply to it."""
+    return (value.output, value.reply_required) if isinstance(value, ToolResult) else (value, True)
 
 
 async def _use(
@@ -89,9 +113,9 @@ async def _use(
         except StopResponse:
             value = ToolResult(None, reply_required=False)
         returned.append(value)
-        output = value.output if isinstance(value, ToolResult) else value
         if isinstance(declared, Reading):
-            return output, not isinstance(value, ToolResult) or value.reply_required
+            return _read_result(value)
+        output = value.output if isinstance(value, ToolResult) else value
         return to_jsonable_python(output, fallback=lambda it: type(it).__name__, bytes_mode="hex")
 
     function = Function(declared=declared, identity=tool.__qualname__, validate=validate, run=run)
@@ -121,7 +145,7 @@ async def _use(
 
 
 def _validated(
-    tool: llm.FunctionTool[..., Any] | llm.RawFunctionTool[..., Any],
+    tool: FunctionTool,
     declared: Reading | Writing,
     sent: dict[str, Any],
 ) -> dict[str, Any]:

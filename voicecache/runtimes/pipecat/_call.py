@@ -14,6 +14,7 @@ from voicecache._fills.core import checked_sharing
 from voicecache._model.context import checked_name
 from voicecache.ports import Authority
 from voicecache.runtimes._call import RuntimeCall
+from voicecache.runtimes.pipecat._drafting import PipelineDrafting
 from voicecache.runtimes.pipecat._gate import GatedOutput, GatedTTS
 from voicecache.runtimes.pipecat._pipeline import Member, PipelineHost
 from voicecache.runtimes.pipecat._responses import cache_steps
@@ -35,7 +36,7 @@ class CachedCall(RuntimeCall):
 
     def __init__(self, cache: VoiceCache, context: Context, *, authority: Authority) -> None:
         self._host = PipelineHost()
-        super().__init__(cache, context, authority, self._host)
+        super().__init__(cache, context, authority, self._host, PipelineDrafting(self._host))
         self._host.bind(self._core, self._close)
 
     def tts(self, service: TTS, *, revision: str, sharing: Sharing = Sharing.SUBJECT) -> TTS:
@@ -88,9 +89,15 @@ class CachedCall(RuntimeCall):
         ttl: float,
         sharing: Sharing = Sharing.SUBJECT,
         timeout: float = 30.0,
+        ahead: bool = False,
     ) -> Callable[[Handler], Handler]:
-        """Declare that a function has no side effects, and reuse its results for `ttl` seconds."""
-        declared = Reading(revision=revision, ttl=ttl, sharing=sharing, timeout=timeout)
+        """Declare that a function has no side effects, and reuse its results for `ttl` seconds.
+
+        With `ahead`, it may also run for a reply that is only being prepared.
+        """
+        declared = Reading(
+            revision=revision, ttl=ttl, sharing=sharing, timeout=timeout, ahead=ahead
+        )
         return lambda handler: declare(self._host, declared, handler)
 
     def write(

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from pipecat.frames.frames import Frame, FunctionCallFromLLM
 from pipecat.metrics.metrics import LLMTokenUsage
@@ -22,11 +22,20 @@ def tool_functions(llm: LLMService[Any]) -> dict[str | None, Any]:
     return {name: _unwrapped(item.handler) for name, item in llm._functions.items()}
 
 
+def tool_form(llm: LLMService[Any], name: str) -> Literal["handler", "direct", "flows"]:
+    handler = getattr(llm._functions.get(name), "handler", None)
+    return (
+        "flows" if _is_flows(handler) else "direct" if hasattr(handler, "function") else "handler"
+    )
+
+
+def _is_flows(handler: object) -> bool:
+    return getattr(handler, "__qualname__", "").endswith("<locals>.transition_func")
+
+
 def _unwrapped(handler: Any) -> Any:
-    if getattr(handler, "__qualname__", "").endswith(
-        "_create_transition_func.<locals>.transition_func"
-    ):
-        handler = inspect.getclosurevars(inspect.unwrap(handler)).nonlocals["handler"]  # Flows
+    if _is_flows(handler):
+        handler = inspect.getclosurevars(inspect.unwrap(handler)).nonlocals["handler"]
     return getattr(handler, "function", handler)  # a direct function's wrapper
 
 

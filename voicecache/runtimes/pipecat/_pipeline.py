@@ -18,14 +18,21 @@ from pipecat.frames.frames import (
     Frame,
     FunctionCallFromLLM,
     FunctionCallResultFrame,
+    InterimTranscriptionFrame,
     InterruptionFrame,
     InterruptionWorkerFrame,
+    LLMAssistantPushAggregationFrame,
     LLMContextFrame,
     LLMFullResponseEndFrame,
     LLMTextFrame,
+    StartFrame,
+    TranscriptionFrame,
     UserTurnResponseCancelFrame,
 )
-from pipecat.processors.aggregators.llm_response_universal import LLMAssistantAggregator
+from pipecat.processors.aggregators.llm_response_universal import (
+    LLMAssistantAggregator,
+    LLMUserAggregator,
+)
 from pipecat.processors.frame_processor import (
     FrameCallback,
     FrameDirection,
@@ -38,7 +45,11 @@ from pipecat.utils.errors import ErrorCategory
 from voicecache import Outcome
 from voicecache._call.call import Call
 from voicecache._call.reply import Reply
+from voicecache.runtimes._transcript import TurnTranscript
 from voicecache.runtimes.pipecat._history import PipelineHistory
+
+#: After these, the assistant aggregator has added what the agent said to the context.
+_ENDINGS = (LLMFullResponseEndFrame, LLMAssistantPushAggregationFrame, InterruptionFrame)
 
 
 @dataclass
@@ -78,9 +89,14 @@ class Replying(Member, LLMService[Any]):
     """An LLM service, cached or not. Its steps make up the call's replies."""
 
     async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
+        host = self._cache_host
         if isinstance(frame, LLMContextFrame):
-            await self._cache_host.before_step(frame)
+            host.model = self
+            await host.before_step(frame)
         await super().process_frame(frame, direction)
+        if isinstance(frame, StartFrame):
+            host.model = host.model or self
+            host.started.set()
 
     async def run_function_calls(self, function_calls: Sequence[FunctionCallFromLLM]) -> None:
         self._cache_host.proposals = function_calls
@@ -117,12 +133,18 @@ class PipelineHost:
         self.proposals: Sequence[FunctionCallFromLLM] = ()
         #: Set from when the call asks for an interruption until one arrives.
         self.stopping: asyncio.Task[None] | None = None
+        #: The service that took the latest step, once the pipeline has started.
+        self.model: Replying | None = None
+        self.started = asyncio.Event()
+        #: Steps whose words have yet to reach history.
+        self._steps_playing = 0
         self._members: list[Member] = []
         self._aggregator: LLMAssistantAggregator | None = None
         self._seen: deque[int] = deque(maxlen=64)
 
     def bind(self, call: Call, end: Callable[[], asyncio.Task[None]]) -> None:
         self.call, self.reply, self._end = call, call.begin(lambda: False), end
+        self._transcript = TurnTranscript(call)
 
     def enlist(self, processor: FrameProcessor, mixin: type[M]) -> M:
         processor.__class__ = _combined(mixin, type(processor))
@@ -132,12 +154,14 @@ class PipelineHost:
 
     def join(self, member: Member) -> None:
         self._members.append(member)
-        if self._aggregator is None:
-            everything = processors_in(member.pipeline_worker.pipeline)
-            found = (it for it in everything if isinstance(it, LLMAssistantAggregator))
-            if (aggregator := next(found, None)) is not None:
-                self._aggregator, self.history.context = aggregator, aggregator.context
-                aggregator.add_event_handler("on_after_process_frame", self._reached_history)
+        if self._aggregator is not None:
+            return
+        for processor in processors_in(member.pipeline_worker.pipeline):
+            if isinstance(processor, LLMAssistantAggregator) and self._aggregator is None:
+                self._aggregator, self.history.context = processor, processor.context
+                processor.add_event_handler("on_after_process_frame", self._reached_history)
+            elif isinstance(processor, LLMUserAggregator) and self.call.ahead is not None:
+                processor.add_event_handler("on_before_process_frame", self._transcribed)
 
     async def leave(self, member: Member) -> None:
         if member in self._members:
@@ -151,6 +175,9 @@ class PipelineHost:
         if not (continues and self.reply.has_floor):
             self.reply = self.call.begin()
         self.step_text, self.proposals = [], ()
+        self._steps_playing += 1
+        if not frame.speculation:
+            self._transcript.committed()
         async with self.history.awaiting_results():
             await self.reply.before_step()
 
@@ -159,7 +186,7 @@ class PipelineHost:
             # Every member sees it. A late sighting must not supersede the reply that follows.
             if frame.id not in self._seen and frame.broadcast_sibling_id not in self._seen:
                 self._seen.append(frame.id)
-                self.stopping = None
+                self.stopping, self._steps_playing, self.proposals = None, 0, ()
                 self.call.supersede()
         elif isinstance(frame, BotSpeakingFrame):
             # A lease lapses without a push, and by now the transport holds the whole reply.
@@ -168,6 +195,8 @@ class PipelineHost:
             isinstance(frame, ErrorFrame) and frame.category is not ErrorCategory.APPLICATION
         ):
             self.reply.fail()
+            if isinstance(frame, UserTurnResponseCancelFrame):
+                self._steps_playing = 0
 
     def interrupt(self, outcome: Outcome, reason: str) -> None:
         if self._members and self.stopping is None:
@@ -190,6 +219,15 @@ class PipelineHost:
             self.history.result_added(frame)
         elif isinstance(frame, InterruptionFrame):
             self.history.interrupted()
+        elif isinstance(frame, LLMFullResponseEndFrame):
+            self._steps_playing = max(0, self._steps_playing - 1)
+        settled = isinstance(frame, _ENDINGS) and not (self._steps_playing or self.proposals)
+        if settled and self.call.ahead is not None:
+            self.call.ahead.history_changed()
+
+    def _transcribed(self, aggregator: FrameProcessor, frame: Frame) -> None:
+        if isinstance(frame, InterimTranscriptionFrame | TranscriptionFrame):
+            self._transcript.add(frame.text, final=isinstance(frame, TranscriptionFrame))
 
 
 def processors_in(pipeline: FrameProcessor) -> Iterator[FrameProcessor]:

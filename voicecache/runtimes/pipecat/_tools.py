@@ -22,7 +22,7 @@ from voicecache._tools.cache import Unstorable
 from voicecache.ports import ToolCall
 from voicecache.runtimes._arguments import Validate, by_schema, by_signature
 from voicecache.runtimes._prompt import as_history
-from voicecache.runtimes.pipecat._internals import tool_functions
+from voicecache.runtimes.pipecat._internals import tool_form, tool_functions
 from voicecache.runtimes.pipecat._pipeline import Member, PipelineHost, Replying, processors_in
 
 Tool = Callable[..., Awaitable[Any]]
@@ -169,14 +169,7 @@ async def _use(
         raise InputError("this tool belongs to another call: decorate it inside each call")
     reply = host.reply
 
-    async def run(_: Context, arguments: dict[str, Any]) -> Any:
-        value = await convention.run(arguments)
-        return (
-            Unstorable(value) if convention.instructs and isinstance(declared, Reading) else value
-        )
-
-    validate = _validator(tool, declared, convention, context)
-    function = Function(declared=declared, identity=tool.__qualname__, validate=validate, run=run)
+    function = _function(tool, declared, convention, context)
     if isinstance(declared, Writing):
         host.call.know_reads(read_names(llm))
         host.history.expect(use)
@@ -200,6 +193,43 @@ async def _use(
     value, problem = use.report()
     quietly = reply.broke_off(use.call) or (result is not None and host.history.step_waiting)
     return await convention.report({"error": problem} if problem else value, quietly=quietly)
+
+
+def outside_a_turn(llm: LLMService[Any], context: LLMContext, name: str) -> Function | None:
+    """A declared handler or direct function. Those of Flows belong to a node's turn."""
+    wrapper, form = tool_functions(llm).get(name), tool_form(llm, name)
+    if (declared := getattr(wrapper, _DECLARED, None)) is None or form == "flows":
+        return None
+
+    async def unheard(result: Any, *, properties: Any = None) -> None:
+        """Progress that a read reports has no turn to go to."""
+
+    worker = llm.pipeline_worker
+    params = FunctionCallParams(
+        function_name=name,
+        tool_call_id="",
+        arguments={},
+        llm=llm,
+        pipeline_worker=worker,
+        context=context,
+        result_callback=unheard,
+        app_resources=worker.app_resources,
+        worker_runner=worker.worker_runner,
+    )
+    tool = cast(Any, wrapper).__wrapped__
+    return _function(tool, declared, Callback(tool, params, direct=form == "direct"), context)
+
+
+def _function(
+    tool: Tool, declared: Reading | Writing, convention: Convention, context: LLMContext | None
+) -> Function:
+    async def run(_: Context, arguments: dict[str, Any]) -> Any:
+        value = await convention.run(arguments)
+        alone = convention.instructs and isinstance(declared, Reading)
+        return Unstorable(value) if alone else value
+
+    validate = _validator(tool, declared, convention, context)
+    return Function(declared=declared, identity=tool.__qualname__, validate=validate, run=run)
 
 
 def _validator(
