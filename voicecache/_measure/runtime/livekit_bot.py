@@ -75,7 +75,7 @@ def _tool(setup: BotSetup, tool: RecordedTool) -> llm.Tool:
         return await setup.run_tool(tool.name, raw_arguments)
 
     if setup.cache is not None and tool.reads:
-        run = CachedCall.read(revision="1", ttl=READ_TTL)(run)
+        run = CachedCall.read(revision="1", ttl=READ_TTL, ahead=True)(run)
     elif setup.cache is not None:
         reads = [it.name for it in setup.tools if it.reads]
         run = CachedCall.write(revision="1", confirm=confirmed, invalidates=reads)(run)

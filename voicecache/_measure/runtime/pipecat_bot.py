@@ -94,7 +94,7 @@ def _tool(setup: BotSetup, call: CachedCall | None, tool: RecordedTool) -> Funct
         await params.result_callback(await setup.run_tool(tool.name, params.arguments))
 
     if call is not None and tool.reads:
-        run = call.read(revision="1", ttl=READ_TTL)(run)
+        run = call.read(revision="1", ttl=READ_TTL, ahead=True)(run)
     elif call is not None:
         reads = [it.name for it in setup.tools if it.reads]
         run = call.write(revision="1", confirm=confirmed, invalidates=reads)(run)
