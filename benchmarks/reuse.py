@@ -43,7 +43,9 @@ def main() -> None:
     print("| Corpus | Characters reused | memcat | Turns started | With head start | memcat |")
     print("|---|--:|--:|--:|--:|--:|")
     for path in files:
-        ours, early = (estimate(read_calls(path), head_start=on) for on in (False, True))
+        ours, early = (
+            estimate(read_calls(path), head_start=on, one_context=False) for on in (False, True)
+        )
         reused, started = memcat(read_calls(path))
         starts = (it["turns_started_from_cache"] for it in (ours, early))
         shares = (ours["characters_reused"], reused, *starts, started)

@@ -26,6 +26,7 @@ __all__ = [
     "Sink",
     "SpeechRequest",
     "Store",
+    "StreamingSynthesizer",
     "Synthesizer",
     "ToolCall",
     "ToolContract",
@@ -122,6 +123,18 @@ class Synthesizer(Protocol):
         """Whether `synthesize` yields a `Word` for all of the text."""
 
     def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]: ...
+
+
+class StreamingSynthesizer(Synthesizer, Protocol):
+    """A voice that takes text as it is written, in one context, as those on a WebSocket do.
+
+    It is given one context for a reply, with everything from the first miss on.
+    """
+
+    def synthesize_stream(
+        self, request: SpeechRequest, text: AsyncIterator[str]
+    ) -> AsyncIterator[Audio | Word | Done]:
+        """Say all of `text`. `request.text` is empty, and word times run on through the context."""
 
 
 # Models

@@ -306,6 +306,23 @@ async def four_calls_that_miss_one_shared_step_make_one_request(host):
 
 
 @case
+async def four_calls_that_miss_one_shared_sentence_make_one_request(host):
+    hold = host.vendors.hold("Hello")
+    async with four_calls(host, sharing="tenant") as calls:
+        saying = [asyncio.create_task(calls[0].say("Hello there."))]
+        await hold.reached.wait()
+        saying += [asyncio.create_task(call.say("Hello there.")) for call in calls[1:]]
+        await until(lambda: lookups(host, "speech") == 4)
+        await asyncio.sleep(0.1)
+        await calls[0].barge_in()
+        hold.release()
+        await asyncio.gather(*saying[1:])
+        saying[0].cancel()
+    assert host.vendors.spoken == ["Hello there."]
+    assert [call.heard for call in calls[1:]] == [["hello", "there"]] * 3
+
+
+@case
 async def four_calls_that_miss_one_shared_read_make_one_request(host):
     bank = Bank(host, sharing="tenant")
     bank.open.clear()

@@ -117,7 +117,7 @@ def test_estimate_agrees_with_the_real_cache(head_start, warm):
     calls = sample_calls(60)
     calls = [replace(it, subject=f"s{number % 45}") for number, it in enumerate(calls)]
     found, _ = measure(plan_of(calls[:warm], calls[warm:], head_start=head_start))
-    expected = estimate(calls, head_start=head_start, warm_calls=warm)
+    expected = estimate(calls, head_start=head_start, one_context=False, warm_calls=warm)
     assert expected["characters_reused"] > 0.2
     assert (expected["turns_head_started"] > 0.05) == head_start
     assert found["cached"]["characters_reused"] == pytest.approx(

@@ -33,9 +33,16 @@ def test_clauses_are_folded_as_the_cache_folds_them():
 
 def test_a_head_start_saves_waiting_and_no_characters():
     calls = [call(name, f"Your table is booked for {name}.") for name in "abcde"]
-    assert estimate(calls)["turns_started_from_cache"] == 0
-    found = estimate(calls, head_start=True)
+    assert estimate(calls, head_start=False)["turns_started_from_cache"] == 0
+    found = estimate(calls)
     assert (found["turns_started_from_cache"], found["characters_reused"]) == (2 / 5, 0)
+
+
+def test_nothing_is_reused_after_a_miss_in_one_context_or_beside_a_lone_name():
+    calls = [call(name, f"Sure, {name}. Goodbye.") for name in ("Al", "Bo", "Cy", "Di")]
+    assert estimate(calls)["phrases"] == []
+    assert estimate(calls)["turns_head_started"] == 1 / 4
+    assert estimate(calls, one_context=False)["phrases"] == [{"text": "Goodbye.", "reused": 1}]
 
 
 def test_warm_calls_fill_the_cache_but_are_not_counted():

@@ -7,7 +7,7 @@ import pytest
 from tests.speech.voices import Humming, decibels, longest_silence, pitches, signal
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import Agent, AllowAll, AudioFormat, Outcome, ProviderError, Sharing, Source
-from voicecache._speech.latencies import Latencies
+from voicecache._speech.latencies import Latency
 from voicecache._speech.text.opening import openings
 from voicecache.ports import Word
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, heard_words
@@ -216,7 +216,7 @@ async def test_leaving_during_the_hold_back_abandons_the_synthesis():
         assert [it.outcome for it in events if it.name == "fill"][-1] == "abandoned"
 
 
-@pytest.mark.parametrize("text", ["Your order is", "your order is Ann special."])
+@pytest.mark.parametrize("text", ["Your order is", "your order is waiting at Ann corner."])
 @virtual
 async def test_a_purge_by_text_removes_openings_of_every_length_and_their_counts(text):
     async with open_cache(head_start=True) as cache:
@@ -295,22 +295,26 @@ async def test_the_live_voice_glides_in_from_the_pitch_and_level_of_the_opening(
     assert piece.words[-1].end == pytest.approx(len(sound) / format.rate - 0.03, abs=0.002)
 
 
-def test_the_expected_latency_follows_length_only_for_a_synthesizer_that_does():
-    latencies = Latencies()
+@virtual
+async def test_the_expected_latency_follows_length_only_for_a_synthesizer_that_does():
+    async with open_cache() as cache:
+        streams, renders, unheard = (Latency(cache._core, None) for _ in range(3))
     for characters in range(20, 80):
-        latencies.record_request("streams", "x" * characters, 0.3)
-        latencies.record_request("renders", "x" * characters, 0.05 + characters / 200)
-    assert latencies.after_request("streams", "x" * 200) == pytest.approx(0.3)
-    assert latencies.after_request("renders", "x" * 200) == pytest.approx(1.05)
-    assert latencies.after_request("renders", "7" * 25) == pytest.approx(1.05)
-    assert latencies.after_request("unheard of", "x" * 200) == 0
+        streams.record_voice("x" * characters, 0.3)
+        renders.record_voice("x" * characters, 0.05 + characters / 200)
+    assert streams.voice("x" * 200) == pytest.approx(0.3)
+    assert renders.voice("x" * 200) == pytest.approx(1.05)
+    assert renders.voice("7" * 25) == pytest.approx(1.05)
+    assert unheard.voice("x" * 200) == 0
 
 
-def test_a_few_stalls_do_not_hold_back_later_turns_and_a_slow_spell_does():
-    latencies = Latencies()
+@virtual
+async def test_a_few_stalls_do_not_hold_back_later_turns_and_a_slow_spell_does():
+    async with open_cache() as cache:
+        latency = Latency(cache._core, None)
     for seconds in [0.2] * 20 + [5, 5]:
-        latencies.record_request("voice", "x" * 50, seconds)
-    assert latencies.after_request("voice", "x" * 50) == 0.2
+        latency.record_voice("x" * 50, seconds)
+    assert latency.voice("x" * 50) == 0.2
     for _ in range(4):
-        latencies.record_request("voice", "x" * 50, 1)
-    assert latencies.after_request("voice", "x" * 50) == 1
+        latency.record_voice("x" * 50, 1)
+    assert latency.voice("x" * 50) == 1

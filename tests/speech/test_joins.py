@@ -11,7 +11,7 @@ from voicecache._speech.audio import joins
 FORMATS = [AudioFormat(8000, "mulaw"), AudioFormat(22050), AudioFormat(48000)]
 
 
-async def joined(earlier, later, format=FORMAT, text="Thank you, it is ready."):
+async def joined(earlier, later, format=FORMAT, text="Thank you, it is all ready."):
     async with open_cache() as cache:
         await speak(cache, context(), earlier, "Thank you, see you soon.", format=format)
         pieces, frames = await speak(cache, context(), later, text, format=format)
@@ -44,7 +44,7 @@ async def test_a_caller_who_had_to_wait_for_live_audio_hears_no_pause_on_top():
 async def test_word_times_follow_the_pause(edge):
     async with open_cache() as cache:
         await speak(cache, context(), Humming(pause=0.06), "Thank you, see you soon.")
-        text, voice = "Thank you, it is ready.", Humming(edge=edge)
+        text, voice = "Thank you, it is all ready.", Humming(edge=edge)
         async with cache.speech.speak(context(), voice, text, format=FORMAT) as utterance:
             async for piece in utterance:
                 sound = signal([frame async for frame in piece], FORMAT)
@@ -66,7 +66,9 @@ async def test_the_rest_of_a_sentence_is_as_loud_as_its_start(format, level):
 async def test_a_stored_clause_is_matched_to_the_live_one_before_it_and_stays_as_it_was():
     async with open_cache() as cache:
         _, stored = await speak(cache, context(), Humming(), "see you soon.")
-        _, frames = await speak(cache, context(), Humming(level=3000), "Thank you, see you soon.")
+        _, frames = await speak(
+            cache, context(), Humming(level=3000), "Thank you so much, see you soon."
+        )
         _, again = await speak(cache, context(), Humming(), "see you soon.")
     sound = signal(frames, FORMAT)
     assert decibels(sound[-4000:]) == pytest.approx(decibels(sound[:4000]), abs=0.5)

@@ -6,5 +6,5 @@ from voicecache.testing import FakeSynthesizer
 
 async def test_the_head_start_example():
     [example] = blocks("docs/speech.md")
-    names = await run_block(example, tts=FakeSynthesizer(delay=0.01), caller=context())
+    names = await run_block(example, tts=FakeSynthesizer(delay=0.06), caller=context())
     assert names["sources"] == [Source.COMPUTED] * 3 + [Source.HEAD_START]

@@ -105,7 +105,9 @@ async def test_a_shared_clause_holds_nothing_of_the_private_words_around_it(word
     voice = FakeSynthesizer(word_times=word_times)
     async with open_cache() as cache:
         for name in NAMES:
-            text = f"Hello {name}, your result is in, says Dr. {name}son."
+            text = (
+                f"Hello there and good morning {name}, your result is in, as we hear from {name}."
+            )
             await sources(cache, context(subject=name), voice, text)
         [piece], frames = await speak(cache, context(), voice, "Your result is in,")
     assert (piece.source, heard_words(frames), len(frames)) == (
@@ -123,9 +125,10 @@ async def test_neighbouring_misses_are_one_request_with_the_text_around_them():
     voice = FakeSynthesizer()
     async with open_cache() as cache:
         await sources(cache, context(), voice, "Sure, thank you.")
-        assert await sources(cache, context(), voice, "Sure, at nine, on Friday, thank you.") == [
+        text = "Sure, we open at nine, on Friday, thank you."
+        assert await sources(cache, context(), voice, text) == [
             ("Sure,", Source.HIT),
-            ("at nine, on Friday,", Source.COMPUTED),
+            ("we open at nine, on Friday,", Source.COMPUTED),
             ("thank you.", Source.HIT),
         ]
         assert (voice.requests[-1].before, voice.requests[-1].after) == ("Sure,", "thank you.")
@@ -164,17 +167,17 @@ async def test_a_run_whose_word_times_show_no_boundary_is_reused_whole():
 @virtual
 async def test_a_stored_first_clause_plays_before_its_sentence_has_arrived():
     async def slowly():
-        yield "Sure, we"
+        yield "Of course I can, we will be open"
         await asyncio.sleep(5)
-        yield " open at nine."
+        yield " at nine."
 
     now, voice = asyncio.get_running_loop().time, FakeSynthesizer()
     async with open_cache() as cache:
-        await speak(cache, context(), voice, "Sure, thank you.")
+        await speak(cache, context(), voice, "Of course I can, thank you.")
         started = now()
         async with cache.speech.speak(context(), voice, slowly(), format=FORMAT) as utterance:
             times = [now() - started async for _ in utterance]
-    assert times == pytest.approx([0, 5])
+    assert times == pytest.approx([0.3, 5])
 
 
 @pytest.mark.parametrize(("pause", "waited"), [(0.1, 0), (0.5, 0.02)])
@@ -209,18 +212,6 @@ async def test_a_much_used_text_is_synthesized_again_once_it_has_expired():
         await cache.purge("acme")
         assert not cache.speech._recent
     assert seen == [Source.COMPUTED, Source.HIT, Source.HIT, Source.COMPUTED, Source.HIT]
-
-
-@virtual
-async def test_a_runtime_can_ask_for_a_stored_first_clause_without_synthesis():
-    voice = FakeSynthesizer()
-    async with open_cache() as cache:
-        await speak(cache, context(), voice, "Of course, thank you.")
-        lengths = [
-            await cache.speech._stored_clause(context(), voice, text, format=FORMAT)
-            for text in ["", "Of course", "Of course,", "\n Of  course, we", "Well, we"]
-        ]
-    assert (lengths, len(voice.requests)) == ([None, None, None, 13, 0], 1)
 
 
 @virtual

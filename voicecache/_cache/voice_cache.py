@@ -17,6 +17,7 @@ from voicecache._model.settings import Settings
 from voicecache._responses.cache import ResponseCache
 from voicecache._responses.semantic.options import Answers
 from voicecache._responses.semantic.tier import open_tier
+from voicecache._speech import latencies
 from voicecache._speech.cache import SpeechCache
 from voicecache._storage import Opened, kept, open_store
 from voicecache._tools.cache import ToolCache
@@ -147,7 +148,8 @@ class VoiceCache:
     async def stats(self) -> Mapping[str, Usage]:
         """The entries and bytes in the store, by kind."""
         usage = await self._open.opened.store.usage()
-        return {kind: usage[kind] for kind in sorted(usage) if kind != kept.SWITCH}
+        own = kept.SWITCH, latencies.KIND
+        return {kind: usage[kind] for kind in sorted(usage) if kind not in own}
 
     def _habits(self, tenant: str) -> Habits:
         known = self._open.habits

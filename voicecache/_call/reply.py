@@ -19,6 +19,7 @@ from voicecache._model.gate import Gate
 from voicecache._model.outcomes import Outcome, Sharing, Source
 from voicecache._responses.cache import is_json_object
 from voicecache._speech.cache import Utterance
+from voicecache._speech.pieces import Piece
 from voicecache._speech.text.normalisation import speakable
 from voicecache._tools.cache import Write
 from voicecache.ports import AudioFormat, Synthesizer, ToolCall
@@ -253,6 +254,16 @@ class Reply:
         except Exception:
             self.fail()
             raise
+
+    def speaks(self, piece: Piece) -> None:
+        """List a piece among the parts, with its text as that grows."""
+        parts, at, source = self.parts, len(self.parts), piece.source
+
+        def grown(text: str) -> None:
+            parts[at : at + 1] = [Part(kind="speech", source=source, text=text)]
+
+        grown(piece.text)
+        piece._on_growth = grown
 
     # What the caller has been told
 

@@ -14,7 +14,6 @@ from voicecache._call.ahead.controls import AheadControls
 from voicecache._call.ahead.report import AheadReport
 from voicecache._call.call import Call
 from voicecache._call.prompt import Model, Prompt
-from voicecache._call.reply import Part
 from voicecache._call.tools import Function, ToolUse
 from voicecache._conversation.answer import AgentParts, Answer
 from voicecache._conversation.history import History, Passage, Record, tool_output
@@ -204,7 +203,7 @@ class Conversation(AheadControls):
             async for piece in pieces:
                 await run.may_play.wait()
                 span = run.ledger.open(piece)
-                run.reply.parts.append(Part(kind="speech", source=piece.source, text=piece.text))
+                run.reply.speaks(piece)
                 async for audio in piece:
                     await playback.submit(audio, span, run)
                 span.complete = True

@@ -79,11 +79,9 @@ class Reader(Generic[T]):
             if fill.done is not None:
                 return None
             if fill.error is not None:
-                if self.carry_on is None or self._cursor:
+                if self._cursor or not self.start_over():
                     raise fill.error
-                fill.leave(self)
-                fill = self.fill = self.carry_on()
-                fill.readers[self], self.source, self.carry_on = None, Source.COMPUTED, None
+                fill = self.fill
             loop = asyncio.get_running_loop()
             phase, started = "capacity" if fill.queued else fill.job.kind, loop.time()
             self._wakeup = loop.create_future()
@@ -95,6 +93,15 @@ class Reader(Generic[T]):
             raise self.error
         self._cursor += 1
         return fill.items[self._cursor - 1]
+
+    def start_over(self) -> bool:
+        """After an error in a fill that it joined, read its own job from the start, if it can."""
+        if self.carry_on is None:
+            return False
+        self.fill.leave(self)
+        self.fill, self._cursor = self.carry_on(), 0
+        self.fill.readers[self], self.source, self.carry_on = None, Source.COMPUTED, None
+        return True
 
     def wake(self) -> None:
         if self._wakeup is not None and not self._wakeup.done():

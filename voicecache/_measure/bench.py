@@ -1,12 +1,12 @@
 """The runs of a benchmark. Each starts from the same warm-up, in a cache that was just opened."""
 
 import asyncio
-import copy
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import cast
 
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._measure.plan import BURST_SECONDS, FORMAT, Plan, first_clause, shortened
@@ -15,12 +15,12 @@ from voicecache._measure.timed_ports import WatchedStore
 from voicecache._measure.transcripts import Call
 from voicecache._measure.warmup import SavedWarmUp, Snapshot, restore, tenant_of, warm_up
 from voicecache._model.keys import Keys
-from voicecache._speech.latencies import Latencies
+from voicecache._speech import latencies
 from voicecache._speech.lookup import OPENING
 from voicecache._speech.text.opening import openings
 from voicecache._storage import open_store
 from voicecache._virtual.loop import skipping
-from voicecache.ports import Selector, SpeechRequest, Store, Synthesizer
+from voicecache.ports import Scannable, Selector, SpeechRequest, Store, Synthesizer
 
 REHEARSALS = 16
 
@@ -67,8 +67,6 @@ class Bench:
     lookup_timeout: float
     tenant: str
     snapshot: Snapshot
-    #: What a process that had served the warm calls would know of the synthesizer's speed.
-    _latencies: Latencies = field(default_factory=Latencies)
 
     async def measure(self) -> Runs:
         await self._exercise_synthesizer()
@@ -89,7 +87,7 @@ class Bench:
             pass
 
     async def _rehearse(self) -> None:
-        """A head start is timed by recent waits and clauses, which a stored warm-up lacks."""
+        """A head start is timed by recent waits, which a warm-up on placeholders lacks."""
         calls = list(islice(self._latest_head_starts(), REHEARSALS))
         advance = self.progress("Learning the synthesizer's speed", len(calls))
         async with self._run(_Condition()) as replay:
@@ -97,9 +95,10 @@ class Bench:
                 for call in calls:
                     await replay.call(call, self.plan.context(self.tenant, call))
                     advance()
-            self._latencies = replay.cache.speech._latencies
-        for reply in (reply for call in self.plan.warm for reply in call.replies):
-            self._latencies.record_clause(self.tenant, first_clause(reply))
+            await replay.cache.flush()
+            learned = Selector(Keys(self.secret.encode()).tenant(self.tenant), kind=latencies.KIND)
+            async for batch in cast(Scannable, self.store).scan(learned):
+                self.snapshot.update(batch)
 
     def _latest_head_starts(self) -> Iterator[Call]:
         """Sentences that began warm replies with a shared opening, each as a call of its own."""
@@ -152,8 +151,6 @@ class Bench:
                 store, secret=self.secret, settings=settings, on_event=log.on_event
             ) as cache:
                 store.lost = condition.store_lost
-                if condition.warm:
-                    cache.speech._latencies = copy.deepcopy(self._latencies)
                 yield Replay(
                     cache=cache,
                     synthesizer=self.synthesizer,

@@ -32,7 +32,8 @@ class Prices:
 def estimate(
     calls: Iterable[Call],
     *,
-    head_start: bool = False,
+    head_start: bool = True,
+    one_context: bool = True,
     ahead: float = 0,
     locale: str = "en",
     warm_calls: int = 0,
@@ -40,7 +41,9 @@ def estimate(
 ) -> Figures:
     """The first `warm_calls` fill the cache but are not counted."""
     share_after = Settings().share_after
-    speech = SpeechTally(locale=locale, share_after=share_after, head_start=head_start)
+    speech = SpeechTally(
+        locale=locale, share_after=share_after, head_start=head_start, one_context=one_context
+    )
     steps, seen = StepTally(), 0
     guesses = ahead_tally.AheadTally(ahead, locale=locale, share_after=share_after)
     subjects: dict[str, int] = {}
@@ -63,6 +66,7 @@ def estimate(
         "warm_calls": warm_calls,
         "subjects": len(subjects),
         "head_start": head_start,
+        "one_context": one_context,
         "share_after": share_after,
         **_speech(speech),
         "responses": {

@@ -1,15 +1,17 @@
-"""The speech cache's sharing rules applied to text alone, from an empty cache.
+"""The speech cache's rules applied to text alone, from an empty cache.
 
-Segmenting, folding, openings and counting are the cache's own. Nothing expires or is evicted.
+Segmenting, folding, openings, counting and the choice of clauses are the cache's own functions. The
+voice has word times, each reply is streamed by a model, and nothing expires or is evicted.
 """
 
 from collections import Counter
 from dataclasses import dataclass
 
 from voicecache._fills.audience import add_hearer
+from voicecache._speech.policy import next_run
 from voicecache._speech.text.normalisation import fold, speakable
 from voicecache._speech.text.opening import openings
-from voicecache._speech.text.segmenter import segment
+from voicecache._speech.text.segmenter import Clause, segment
 
 
 @dataclass(slots=True)
@@ -45,7 +47,9 @@ class _Audiences:
 
 
 class SpeechTally:
-    def __init__(self, *, locale: str, share_after: int, head_start: bool) -> None:
+    def __init__(
+        self, *, locale: str, share_after: int, head_start: bool, one_context: bool
+    ) -> None:
         self.counts = SpeechCounts()
         #: How often each shared clause was served.
         self.served: Counter[str] = Counter()
@@ -54,6 +58,7 @@ class SpeechTally:
         self.own_entry_characters = 0
         self._locale = locale
         self._head_start = head_start
+        self._one_context = one_context
         self._clauses = _Audiences(share_after)
         self._openings = _Audiences(share_after)
 
@@ -62,33 +67,71 @@ class SpeechTally:
         return [*self._clauses.shared.values(), *self._openings.shared.values()]
 
     def tell(self, subject: int, reply: str) -> None:
-        counts, starts_turn, starts_sentence = self.counts, True, True
-        counts.turns += 1
-        for text, ends_sentence, *_ in segment(reply):
-            counts.characters += len(text)
-            if speakable(text):
-                self._clause(subject, text, starts_turn, starts_sentence)
-                starts_turn = starts_sentence = False
-            starts_sentence = starts_sentence or ends_sentence
+        clauses = segment(reply, locale=self._locale)
+        self.counts.turns += 1
+        self.counts.characters += sum(len(clause.text) for clause in clauses)
+        starts_turn, in_context, synthesized = True, False, []
+        for sentence in _sentences(clauses):
+            at = 0
+            while at < len(sentence) and not in_context:
+                rest = sentence[at:]
+                stored = [self._is_stored(subject, clause) for clause in rest]
+                run = next_run(
+                    [it.text for it in rest], stored, None, one_context=self._one_context
+                )
+                count, hit = run or (len(rest), False)
+                if hit:
+                    self._serve(rest[0], starts_turn)
+                else:
+                    if at == 0:
+                        self._open(subject, rest[0], stored[0], starts_turn)
+                    synthesized += rest[:count]
+                    in_context = self._one_context
+                at, starts_turn = at + count, False
+            synthesized += sentence[at:]
+        for clause in synthesized:
+            if clause.reusable and not self._is_stored(subject, clause):
+                self._clauses.tell(self._key(clause), clause.text, subject)
+                self.own_entries += 1
+                self.own_entry_characters += len(clause.text)
 
-    def _clause(self, subject: int, text: str, starts_turn: bool, starts_sentence: bool) -> None:
-        counts, key = self.counts, fold(text, self._locale)
-        if (written := self._clauses.shared.get(key)) is not None:
-            counts.shared_characters += len(text)
+    def _key(self, clause: Clause) -> str:
+        return fold(clause.standalone, self._locale)
+
+    def _is_stored(self, subject: int, clause: Clause) -> bool:
+        key, clauses = self._key(clause), self._clauses
+        return clause.reusable and (key in clauses.shared or clauses.has_told(key, subject))
+
+    def _serve(self, clause: Clause, starts_turn: bool) -> None:
+        counts = self.counts
+        if (written := self._clauses.shared.get(self._key(clause))) is None:
+            counts.own_characters += len(clause.text)
+            counts.own_starts += starts_turn
+        else:
+            counts.shared_characters += len(clause.text)
             counts.shared_starts += starts_turn
             self.served[written] += 1
+
+    def _open(self, subject: int, first: Clause, stored: bool, starts_turn: bool) -> None:
+        """A sentence is synthesized from its start. A stored first clause is its opening."""
+        if not self._head_start:
             return
-        texts = openings(text) if self._head_start and starts_sentence else []
+        texts = [] if stored else openings(first.standalone)
         keys = [fold(each, self._locale) for each in texts]
         have = max((at for at, it in enumerate(keys, 1) if it in self._openings.shared), default=0)
-        # An opening plays before its clause is known, so also where that is an own repeat.
-        counts.head_starts += starts_turn and have > 0
-        if self._clauses.has_told(key, subject):
-            counts.own_characters += len(text)
-            counts.own_starts += starts_turn and not have
-            return
+        if have or self._key(first) in self._clauses.shared:
+            self.counts.head_starts += starts_turn
+        elif stored:
+            self.counts.own_starts += starts_turn
         if have < len(keys):
             self._openings.tell(keys[have], texts[have], subject)
-        self._clauses.tell(key, text, subject)
-        self.own_entries += 1
-        self.own_entry_characters += len(text)
+
+
+def _sentences(clauses: list[Clause]) -> list[list[Clause]]:
+    sentences: list[list[Clause]] = [[]]
+    for clause in clauses:
+        if speakable(clause.text):
+            sentences[-1].append(clause)
+        if clause.ends_sentence:
+            sentences.append([])
+    return sentences

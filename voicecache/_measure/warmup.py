@@ -15,6 +15,8 @@ from voicecache._fills.audience import KIND as AUDIENCE
 from voicecache._measure.plan import FORMAT, Plan, first_clause
 from voicecache._model.context import Context
 from voicecache._model.keys import BLANK, SCHEMA, Keys, encode
+from voicecache._speech.latencies import Latencies, Latency
+from voicecache._speech.lookup import SpeechLookup
 from voicecache._speech.text.opening import LENGTHS, openings
 from voicecache._speech.text.segmenter import segment
 from voicecache._storage.memory import MemoryStore
@@ -83,6 +85,13 @@ class _Placeholder:
         yield Done()
 
 
+class _Untimed(Latencies):
+    """Learns nothing from a placeholder, which is too quick to be given openings."""
+
+    def of(self, lookup: SpeechLookup) -> Latency:
+        return Latency(lookup.core, None)
+
+
 async def warm_up(
     plan: Plan, tenant: str, synthesizer: Synthesizer, secret: str, advance: Callable[[], None]
 ) -> Snapshot:
@@ -119,6 +128,7 @@ async def warm_up(
     # With no copies in memory, undoing the store's writes undoes everything.
     settings = plan.settings(memory_bytes=0, lookup_timeout=60, provider_timeout=600)
     async with VoiceCache(recording, secret=secret, settings=settings) as cache:
+        cache.speech._latencies = _Untimed()
         for call in plan.warm:
             context = plan.context(tenant, call)
             for reply in call.replies:

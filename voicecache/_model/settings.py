@@ -43,7 +43,7 @@ class Settings(BaseModel):
     sharing: bool = True
     #: False reuses whole sentences only.
     clauses: bool = True
-    head_start: bool = False
+    head_start: bool = True
 
     #: The extra model requests allowed for each real one, to prepare replies before their turns.
     ahead: Annotated[float, Field(ge=0, le=10)] = 0

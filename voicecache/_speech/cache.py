@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable
+from functools import partial
 from typing import Self
 
 from voicecache._fills.audience import Audience
@@ -12,13 +13,12 @@ from voicecache._model.context import Context, checked_context, checked_name
 from voicecache._model.errors import InputError, ProviderError
 from voicecache._model.outcomes import Sharing
 from voicecache._speech.latencies import Latencies
-from voicecache._speech.lookup import Phrase, Recent, SpeechLookup
+from voicecache._speech.lookup import Recent, SpeechLookup
 from voicecache._speech.pieces import Piece
 from voicecache._speech.recording import Pace
 from voicecache._speech.repeat import Repeat
 from voicecache._speech.text.markup import has_tags
-from voicecache._speech.text.normalisation import checked_text, speakable
-from voicecache._speech.text.segmenter import Segmenter
+from voicecache._speech.text.normalisation import checked_text
 from voicecache.ports import AudioFormat, Synthesizer
 
 
@@ -38,7 +38,7 @@ class Utterance:
         self,
         plan: Callable[[], Awaitable[Piece]],
         look_ahead: int,
-        close: Callable[[], Awaitable[None]] | None = None,
+        close: Callable[[], Awaitable[None]],
     ) -> None:
         self._close = close
         self._plan = plan
@@ -60,8 +60,7 @@ class Utterance:
             self._task.cancel()
             await asyncio.wait([self._task])
             self._task = None  # one that never started has not cleared this itself
-        if self._close is not None:
-            await self._close()
+        await self._close()
 
     def __aiter__(self) -> Self:
         return self
@@ -150,7 +149,7 @@ class SpeechCache:
 
         `gate` is checked around each lookup and before each synthesis. Checking it again before
         each frame is up to you. `per_call` says that the synthesizer belongs to this call: it
-        keeps the caller's context variables and nobody joins its requests. `before` is what was
+        keeps the caller's context variables. `before` is what was
         already said in the same reply: it guides prosody, its tags stay in force, and it rules out
         a head start.
         """
@@ -160,40 +159,14 @@ class SpeechCache:
             raise InputError(f"before must be a string, not {type(before).__name__}")
         lookup = self._lookup(context, synthesizer, format, sharing, gate)
         pace = Pace(self._now)
+        plan = partial(
+            self._planner, lookup, synthesizer, text, per_call, self._latencies, pace, before
+        )
         if isinstance(text, str) and text in self._recent and not has_tags(before):
-
-            def missed(run: Sequence[Phrase]) -> Awaitable[Piece]:
-                return self._planner(
-                    lookup, synthesizer, "", per_call, self._latencies, pace, before
-                ).piece(run)
-
-            return Utterance(Repeat(lookup, text, pace, missed).next, 0)
-        planner = self._planner(lookup, synthesizer, text, per_call, self._latencies, pace, before)
+            repeat = Repeat(lookup, text, pace, plan)
+            return Utterance(repeat.next, 0, repeat.close)
+        planner = plan()
         return Utterance(planner.next, self._core.settings.look_ahead, planner.close)
-
-    async def _stored_clause(
-        self,
-        context: Context,
-        synthesizer: Synthesizer,
-        text: str,
-        *,
-        format: AudioFormat,
-        sharing: Sharing = Sharing.SUBJECT,
-        gate: Admission | None = None,
-    ) -> int | None:
-        """How many characters of a reply that is still arriving make up a stored first clause.
-
-        Gives 0 if that clause is not stored, and None while it is incomplete. It never
-        synthesizes. It is for a runtime that would otherwise wait for the end of the sentence.
-        """
-        lookup = self._lookup(context, synthesizer, format, sharing, gate)
-        segmenter = Segmenter(clauses=self._core.settings.clauses, locale=context.locale)
-        segmenter.push(text)
-        if (clause := segmenter.pop()) is None:
-            return None
-        if speakable(clause.text) and (await lookup.find_clause(clause, report=False)).entry:
-            return len(text) - len(segmenter.pending)
-        return 0
 
     def _forget(self) -> None:
         """After a purge, hold on to none of the text that it may have erased."""

@@ -20,7 +20,7 @@ _SLICE = 0.2
 
 
 class Continuation(Recording):
-    __slots__ = ("_format", "_pace", "_previous", "_shift", "_unscaled", "gain")
+    __slots__ = ("_pace", "_previous", "_shift", "_unscaled", "gain")
 
     def __init__(
         self,
@@ -29,9 +29,8 @@ class Continuation(Recording):
         format: AudioFormat,
         pace: Pace,
     ) -> None:
-        super().__init__(origin)
+        super().__init__(origin, format)
         self._previous: Recording | None = previous
-        self._format = format
         self._pace = pace
         self._shift = 0.0
         self._unscaled = memoryview(b"")

@@ -32,12 +32,11 @@ def covered(opening: Clip, format: AudioFormat) -> float:
 class HeadStart(Recording):
     """The opening goes out only a little ahead of the ear, to leave a choice of cuts."""
 
-    __slots__ = ("_attached", "_format", "_lead", "_opening", "_pace", "_played", "_seam", "split")
+    __slots__ = ("_attached", "_lead", "_opening", "_pace", "_played", "_seam", "split")
 
     def __init__(self, opening: Clip, format: AudioFormat, pace: Pace, lead: float) -> None:
-        super().__init__(Clip(b""))
+        super().__init__(Clip(b""), format)
         self._opening = opening
-        self._format = format
         self._pace = pace
         self._lead = max(_RESERVE, min(lead / 2, _MAX_LEAD))
         self._attached = asyncio.Event()
@@ -55,7 +54,7 @@ class HeadStart(Recording):
 
     def attach(self, origin: Clip | Reader[bytes | Mark]) -> None:
         """Give it the rendering to hand over to. The opening may be playing already."""
-        super().__init__(origin)
+        super().__init__(origin, self._format)
         self._attached.set()
 
     async def hold_back(self, deadline: float) -> bool:

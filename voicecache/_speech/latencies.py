@@ -1,81 +1,143 @@
-"""Recent waits for live audio, which say how long an opening must be held back."""
+"""Recent waits for a voice and for a model, which say how long stored audio must be held back.
 
+They are kept in the store, because a process may serve only one call.
+"""
+
+import asyncio
+import json
 import math
 import re
-from collections import deque
 from collections.abc import Hashable, Sequence
 from statistics import StatisticsError, linear_regression
-from typing import TypeVar
+from typing import Self
 
-from voicecache._speech.text.opening import openings
+from voicecache._fills.core import Core
+from voicecache._model.keys import encode
+from voicecache._model.outcomes import Sharing
+from voicecache._speech.lookup import SpeechLookup
+from voicecache._storage.vault import Codec
+from voicecache.ports import Key
 
-T = TypeVar("T")
+KIND = "latency"
 
-_RECENT_WAITS = 64
-_RECENT_CLAUSES = 16
-#: The share of recent waits that an estimate would have covered. Any higher, and a stall or two
-#: would hold back every opening for as long as they are remembered.
-_COVERED = 0.9
-#: The same for a clause of unknown length, which is also judged by what its opening has led to.
-_USUAL = 0.8
-#: No opening plays ahead of its text until this many replies have shown how long text takes.
-MIN_REPLIES = 8
-_MAX_SERIES = 4096
+_RECENT = 64
+#: The share of a voice's recent waits that an estimate would have covered. Any higher, and a stall
+#: or two would hold back every reply for as long as they are remembered.
+_VOICE_COVERED = 0.9
+#: The same for a model. It can be higher, since the guess ends when the sentence does.
+_MODEL_COVERED = 0.95
+#: In seconds: what a model is taken to need for a sentence until one has been timed,
+_UNTIMED_SENTENCE = 0.5
+#: a wait too short for a head start to be heard,
+_UNNOTICED = 0.05
+#: and how often a process writes once the record is full.
+_SAVE_INTERVAL = 30.0
+_MAX_VOICES = 4096
 _DIGIT = re.compile(r"\d")
 
 #: A text's spoken length, and seconds.
 _Wait = tuple[int, float]
+_Record = dict[str, list[_Wait]]
+_RECORD: Codec[_Record] = Codec(encode, json.loads, keep=False)
+
+
+class Latency:
+    """The waits of one tenant's voice. Without a key they stay in this process."""
+
+    def __init__(self, core: Core, key: Key | None) -> None:
+        self._core = core
+        self._key = key
+        self._waits: _Record = {"voice": [], "model": []}
+        self._unsaved: _Record = {"voice": [], "model": []}
+        self._saved = -math.inf
+        self._syncing = self._loading = core.background.start(self._sync()) if key else None
+
+    async def loaded(self) -> Self:
+        if self._loading is not None and not self._loading.done():
+            await asyncio.wait([self._loading])
+        return self
+
+    def record_voice(self, text: str, seconds: float) -> None:
+        """From a request until its audio could take over from stored audio."""
+        self._record("voice", text, seconds)
+
+    def record_model(self, seconds: float) -> None:
+        """From the start of a streamed sentence to its end."""
+        self._record("model", "", seconds)
+
+    def voice(self, text: str | None = None) -> float:
+        """Seconds until audio can be expected, for this text or for one not yet written."""
+        if not (recent := self._waits["voice"]):
+            return 0.0
+        if text is None:
+            return _quantile([seconds for _, seconds in recent], _VOICE_COVERED)
+        return _at_length(recent, _length(text))
+
+    def usual_voice(self) -> float:
+        return _quantile([seconds for _, seconds in self._waits["voice"]] or [0.0], 0.5)
+
+    def model(self) -> float:
+        """Seconds in which a sentence can be expected to be written."""
+        recent = [seconds for _, seconds in self._waits["model"]]
+        return _quantile(recent, _MODEL_COVERED) if recent else _UNTIMED_SENTENCE
+
+    @property
+    def unnoticed(self) -> bool:
+        """Whether live audio is known to come so soon that a head start could not help."""
+        voice, model = self._waits["voice"], self._waits["model"]
+        return bool(voice) and self.voice() + (self.model() if model else 0) < _UNNOTICED
+
+    def _record(self, series: str, text: str, seconds: float) -> None:
+        learning = len(self._waits[series]) < _RECENT
+        for record in (self._waits, self._unsaved):
+            record[series] = [*record[series], (_length(text), round(seconds, 4))][-_RECENT:]
+        due = learning or self._core.clock() - self._saved >= _SAVE_INTERVAL
+        if due and self._syncing is not None and self._syncing.done():
+            self._syncing = self._core.background.start(self._sync())
+
+    async def _sync(self) -> None:
+        """Add our new waits to the stored ones. Two processes at once can lose a few."""
+        vault, key = self._core.vault, self._key
+        while key is not None:
+            [found] = await vault.read_alone([key], [_RECORD])
+            if found.fence is None:
+                return
+            new, self._unsaved = self._unsaved, {series: [] for series in self._unsaved}
+            if found.entry is not None:
+                stored = found.entry.value
+                self._waits = {it: [*stored.get(it, ()), *new[it]][-_RECENT:] for it in new}
+            if not any(new.values()):
+                return
+            self._saved = self._core.clock()
+            entry = vault.entry(key, dict(self._waits), self._core.settings.speech_ttl)
+            await vault.put(key, _RECORD, entry, found.fence)
+            if not any(self._unsaved.values()):
+                return
 
 
 class Latencies:
-    """For each synthesizer's revision, the seconds until it could take over from an opening."""
+    """The `Latency` of each voice that this process has lately used."""
 
     def __init__(self) -> None:
-        self._waits: dict[Hashable, deque[_Wait]] = {}
-        #: The lengths of the clauses that began with an opening, by a hash that keeps no text.
-        self._lengths: dict[Hashable, deque[int]] = {}
+        self._voices: dict[Hashable, Latency] = {}
 
-    def record_request(self, revision: str, text: str, seconds: float) -> None:
-        """Counted from a request."""
-        _append(self._waits, (revision, False), (_length(text), seconds), _RECENT_WAITS)
-
-    def record_reply(self, revision: str, text: str, seconds: float) -> None:
-        """Counted from the first text of a reply that was still being written."""
-        _append(self._waits, (revision, True), (_length(text), seconds), _RECENT_WAITS)
-
-    def record_clause(self, tenant: str, clause: str) -> None:
-        """A reply began with this clause."""
-        if texts := openings(clause):
-            _append(self._lengths, hash((tenant, texts[0])), _length(clause), _RECENT_CLAUSES)
-
-    def after_request(self, revision: str, text: str) -> float:
-        recent = self._waits.get((revision, False))
-        return _at_length(recent, _length(text)) if recent else 0.0
-
-    def after_first_text(self, revision: str, tenant: str, begun: str) -> float:
-        """For a clause of which only the start is known. "Is there anything" is soon over, while
-        "Here are some" goes on, so it may be as long as the longest that lately began that way.
-        """
-        recent = self._waits.get((revision, True), ())
-        if len(recent) < MIN_REPLIES:
-            return math.inf
-        lengths = [
-            n for it in openings(begun)[:1] for n in self._lengths.get(hash((tenant, it)), ())
-        ]
-        usual = _quantile([seconds for _, seconds in recent], _USUAL)
-        return max(usual, _at_length(recent, max(*lengths, 0, _length(begun))))
+    def of(self, lookup: SpeechLookup) -> Latency:
+        stored = lookup.sharing is not Sharing.NONE
+        name = lookup.name(Sharing.TENANT), stored
+        latency = self._voices.pop(name, None)
+        if latency is None:
+            latency = Latency(
+                lookup.core, lookup.key(KIND, Sharing.TENANT, KIND) if stored else None
+            )
+        self._voices[name] = latency
+        if len(self._voices) > _MAX_VOICES:
+            del self._voices[next(iter(self._voices))]
+        return latency
 
 
 def _length(text: str) -> int:
     """A digit is said as a word, and takes about as long as seven more letters."""
     return len(text) + 7 * len(_DIGIT.findall(text))
-
-
-def _append(table: dict[Hashable, deque[T]], name: Hashable, item: T, kept: int) -> None:
-    table[name] = table.pop(name, deque(maxlen=kept))
-    table[name].append(item)
-    if len(table) > _MAX_SERIES:
-        del table[next(iter(table))]
 
 
 def _at_length(recent: Sequence[_Wait], length: int) -> float:
@@ -86,7 +148,8 @@ def _at_length(recent: Sequence[_Wait], length: int) -> float:
         slope = max(0.0, linear_regression(*zip(*recent, strict=True)).slope)
     except StatisticsError:  # all of one length
         slope = 0.0
-    return _quantile([seconds + slope * (length - each) for each, seconds in recent], _COVERED)
+    waits = [seconds + slope * (length - each) for each, seconds in recent]
+    return max(0.0, _quantile(waits, _VOICE_COVERED))
 
 
 def _quantile(times: list[float], share: float) -> float:

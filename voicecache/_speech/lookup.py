@@ -1,6 +1,6 @@
 """One caller's view of the stored speech: what is there, and where new speech belongs."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -45,6 +45,10 @@ class Phrase:
     added: tuple[int, int] = (0, 0)
 
     @property
+    def written(self) -> str:
+        return self.text[self.added[0] : len(self.text) - self.added[1]]
+
+    @property
     def entry(self) -> Entry[Clip] | None:
         return self.found.entry if self.found else None
 
@@ -83,9 +87,9 @@ class SpeechLookup:
         scopes = _SCOPES[sharing] if core.sharing_allowed else _OWN
         known, computed, keys = self.recent.get(text, {}), {}, []
         for scope in scopes:
-            where = known.get(name := self._name(scope))
+            where = known.get(name := self.name(scope))
             if where is None:
-                where = computed[name] = self._key(text, scope)
+                where = computed[name] = self.key(text, scope)
             keys.append(where)
             if found := core.peek(reader, where):
                 break
@@ -110,7 +114,7 @@ class SpeechLookup:
         texts = openings(clause)
         if not texts or self.sharing is Sharing.NONE or not self.audience.enabled:
             return None
-        keys = [self._key(text, Sharing.TENANT, OPENING) for text in texts]
+        keys = [self.key(text, Sharing.TENANT, OPENING) for text in texts]
         # One topic for all lengths, so that one read finds them.
         keys = [key._replace(topic=keys[0].topic) for key in keys]
         where, found = await self._first(keys[::-1], report)
@@ -120,26 +124,34 @@ class SpeechLookup:
             return Phrase("", found=found)
         return Phrase(texts[longer], shared=keys[longer], found=found)
 
-    def beside(self, first: Phrase, text: str) -> Phrase:
-        """The phrase for a run that could not be cut. Under the topic of its first clause, it has
+    async def find_run(self, run: Sequence[Phrase], text: str, *, report: bool = True) -> Phrase:
+        """Several clauses as one clip, for a voice without word times."""
+        if not all(phrase.key for phrase in run):
+            return Phrase(text)
+        return await self.find(text, clause=False, report=report)
+
+    def beside(self, run: Sequence[Phrase], text: str) -> Phrase:
+        """The phrase for a run that could not be cut. Under the topic of its first miss, it has
         that clause's fence, and so needs no read before it is stored.
         """
-        if (own := first.key) is None:
+        # Not a hit: its key may be a shared one, and the run holds this caller's words too.
+        first = next((phrase for phrase in run if phrase.entry is None), Phrase(""))
+        if (own := first.key) is None or not all(phrase.key for phrase in run):
             return Phrase(text)
         scope = Sharing.TENANT if own.owner == BLANK else Sharing.SUBJECT
         key, shared = (
-            self._key(text, it)._replace(topic=own.topic) for it in (scope, Sharing.TENANT)
+            self.key(text, it)._replace(topic=own.topic) for it in (scope, Sharing.TENANT)
         )
         return Phrase(text, key, shared if first.shared else None, first.found)
 
-    async def find_beside(self, first: Phrase, text: str) -> Phrase | None:
+    async def find_beside(self, run: Sequence[Phrase], text: str) -> Phrase | None:
         """A run that was stored uncut."""
-        phrase = self.beside(first, text)
+        phrase = self.beside(run, text)
         if phrase.key is None:
             return None
         keys = [phrase.key]
         if phrase.key.owner != BLANK and self.core.sharing_allowed:
-            keys.insert(0, self._key(text, Sharing.TENANT)._replace(topic=phrase.key.topic))
+            keys.insert(0, self.key(text, Sharing.TENANT)._replace(topic=phrase.key.topic))
         where, found = await self._first(keys, report=True)
         shared = phrase.shared if where is phrase.key else None
         return Phrase(text, phrase.key, shared, found) if found.entry else None
@@ -212,7 +224,7 @@ class SpeechLookup:
     def _counts(self) -> bool:
         return self.audience.enabled and not self.context.anonymous
 
-    def _name(self, sharing: Sharing) -> Hashable:
+    def name(self, sharing: Sharing) -> Hashable:
         """All of a key but its text. Settings go in as text, where 1, 1.0 and True differ."""
         context = self.context
         return (
@@ -227,7 +239,7 @@ class SpeechLookup:
             self.format.encoding,
         )
 
-    def _key(self, text: str, sharing: Sharing, kind: str = "speech") -> Key:
+    def key(self, text: str, sharing: Sharing, kind: str = "speech") -> Key:
         return self.core.keys.speech(
             self.context,
             sharing,

@@ -20,7 +20,8 @@ def frame_bytes(format: AudioFormat) -> int:
 class Piece:
     """A clause or a run of clauses. Iterate over it once, for frames of at most 20 ms.
 
-    Taking the last frame tells the cache that the caller was told the piece.
+    Taking the last frame tells the cache that the caller was told the piece. The `text` of a
+    streaming voice's piece grows while it plays, and is final once it has ended.
     """
 
     __slots__ = (
@@ -28,10 +29,13 @@ class Piece:
         "_characters",
         "_events",
         "_format",
+        "_growing",
         "_marks",
+        "_on_growth",
         "_pace",
         "_recording",
         "_told",
+        "_used",
         "expires",
         "lookup",
         "source",
@@ -66,6 +70,8 @@ class Piece:
         self._characters = len(text)
         #: How far into the text that was sent `text` begins.
         self._added = 0
+        self._growing = self._used = False
+        self._on_growth: Callable[[str], None] | None = None
 
     @property
     def words(self) -> list[Word]:
@@ -86,7 +92,7 @@ class Piece:
         recording, size = self._recording, frame_bytes(self._format)
         if recording is None:
             raise ProviderError("a piece can be read once, and only while its utterance is open")
-        audio, at, ended, used = b"", 0, False, False
+        audio, at, ended = b"", 0, False
         while True:
             while len(audio) - at < size and not ended:
                 more = await recording.read()
@@ -97,14 +103,24 @@ class Piece:
             yield frame
             at += size
             self._pace.spend(len(frame) / size / FRAMES_PER_SECOND)
-            if not used:  # the consumer came back for more, so the first frame passed its gate
-                used = True
-                self._events.emit(
-                    "use", kind="speech", outcome=self.source, amount=self._characters
-                )
+            if (
+                not self._used
+            ):  # the consumer came back for more, so the first frame passed its gate
+                self._used = True
+                if not self._growing:
+                    self._report_use()
         if self._told is not None:
             self._told()
         self._release()
+
+    def _grow(self, text: str) -> None:
+        self._characters += len(text) - len(self.text)
+        self.text = text
+        if self._on_growth is not None:
+            self._on_growth(text)
+
+    def _report_use(self) -> None:
+        self._events.emit("use", kind="speech", outcome=self.source, amount=self._characters)
 
     def _drop_added_tags(self, before: int, after: int) -> None:
         """Leave the text as it was written, without the tags that made it stand alone."""
@@ -116,3 +132,5 @@ class Piece:
         if recording is not None:
             self._marks = recording.marks()
             recording.close()
+            if self._used and self._growing:
+                self._report_use()

@@ -1,44 +1,42 @@
-"""Decides, clause by clause, what is played from the cache and what goes to the synthesizer.
+"""Decides what of a reply is played from the cache, and what goes to the voice.
 
-A stored clause is handed on as soon as its text is known. Neighbouring misses wait for the end of
-their run and go out as one request, which is then cut into clauses by its word times.
-
-A reply's first piece may get a head start. With the whole run in hand, that is one piece. While a
-model is still writing the first clause, the opening is a piece and the rest of the run the next.
+A voice that takes a request for each sentence gets each run of misses as one. A streaming voice
+gets one context, with everything from the first miss on. Either rendering is then cut into clauses
+by its word times. `policy` says where a sentence may be split, and `start` when a reply may begin.
 """
 
+import asyncio
 import math
-from collections.abc import AsyncIterable, Callable, Sequence
-from functools import partial
+from collections.abc import AsyncIterable, Sequence
 
-from voicecache._fills.fills import Reader
-from voicecache._model.outcomes import Source
-from voicecache._speech.audio.clip import Clip, Mark
-from voicecache._speech.continuation import Continuation
-from voicecache._speech.head_start import HeadStart, Opening, Remainder, covered
+from voicecache._speech.head_start import covered
 from voicecache._speech.latencies import Latencies
 from voicecache._speech.lookup import Phrase, SpeechLookup
+from voicecache._speech.piece_queue import PieceQueue
 from voicecache._speech.pieces import Piece
-from voicecache._speech.recording import Pace, Recording, Sound
-from voicecache._speech.rendering import Rendering
-from voicecache._speech.script import OpeningSearch, Script
+from voicecache._speech.policy import ClauseRun, is_phrase, next_run
+from voicecache._speech.recording import Pace
+from voicecache._speech.request_text import RequestText, joined
+from voicecache._speech.script import Script, ScriptLine
+from voicecache._speech.start import OpeningSearch, earliest_start
+from voicecache._speech.text.markup import has_tags
 from voicecache._speech.text.normalisation import normalise, speakable
-from voicecache._speech.text.segmenter import HARD_LIMIT, Clause
-from voicecache.ports import SpeechRequest, Synthesizer
+from voicecache._speech.text.segmenter import Segmenter
+from voicecache.ports import Synthesizer
 
-_WIDE_PAUSES = tuple("，、；：")
+#: A streaming voice may begin on this many characters, so it gets them even if no clause has ended.
+_UNCUT = 120
+#: The most clauses that are looked up together, before a streaming voice gets a whole text.
+_TOGETHER = 32
 
 
 class Planner:
     """The plan of one utterance."""
 
-    #: A clause that was looked up, and comes after the run that it ended.
-    _waiting: tuple[Clause, Phrase] | None = None
-    #: The latest piece's audio, while its sentence goes on.
-    _unfinished: Recording | None = None
-    _search: OpeningSearch | None = None
-    #: An opening that began before its clause was complete.
-    _early: HeadStart | None = None
+    #: Raised once the pieces before it have been taken.
+    _error: Exception | None = None
+    #: Hands the rest of the text to a streaming voice.
+    _following: asyncio.Task[None] | None = None
 
     def __init__(
         self,
@@ -51,195 +49,187 @@ class Planner:
         before: str,
     ) -> None:
         self._lookup = lookup
-        self._synthesizer = synthesizer
-        self._script = Script(text, lookup.core.settings.clauses, lookup.context.locale, before)
-        self._per_call = per_call
-        self._latencies = latencies
-        self._pace = pace
-        #: The text of the latest piece, or what the caller heard before the utterance.
-        self._said = before[-HARD_LIMIT:]
+        self._cuts = synthesizer.word_times
+        self._streams = getattr(synthesizer, "synthesize_stream", None) is not None
+        self._now = pace.now
+        self._pieces = PieceQueue(lookup, synthesizer, per_call, latencies, pace, before)
+        self._search = OpeningSearch(lookup)
+        clauses, locale = lookup.core.settings.clauses, lookup.context.locale
+        timed = None if isinstance(text, str) else self._pieces.latency.record_model
+        self._script = Script(text, Segmenter(clauses=clauses, locale=locale, before=before), timed)
+
+    def missed(self, phrase: Phrase) -> None:
+        """Spare it the lookup of a first clause that was just found missing."""
+        for line in self._script.sentence()[0][:1]:
+            if line.clause.text == phrase.text:
+                line.phrase = phrase
 
     async def next(self) -> Piece:
         """Raises `StopAsyncIteration` at the end. After any error it must not be called again."""
-        run: list[Phrase] = []
-        while True:
-            if self._waiting is not None:
-                (clause, phrase), self._waiting, alone = self._waiting, None, True
-            elif (taken := self._script.take()) is None:
-                if not run and (opening := await self._start_early()):
-                    return opening
-                if not self._said and (likely := self._script.likely()):
-                    first = run[0].text if run else likely
-                    await self._lookup.anticipate(
-                        likely, first if self._gives_head_starts() else None
-                    )
-                if not await self._script.receive():
-                    raise StopAsyncIteration
-                continue
-            elif speakable(taken.text):
-                clause, phrase = taken, await self._lookup.find_clause(taken)
-                alone = phrase.entry is not None or await self._goes_alone(phrase, run, clause)
-            else:  # punctuation, an emoji, or only the news that a sentence has ended
-                clause, phrase, alone = taken, Phrase(""), True
-            if alone and run:
-                self._waiting = clause, phrase
-                return await self.piece(run, after=phrase.text)
-            piece = None
-            if phrase.text:
-                run.append(phrase)
-                if alone or clause.ends_sentence:
-                    piece = await self.piece(run)
-            elif clause.text:  # a synthesizer would answer it with nothing
-                piece = self._wrap(clause.text, Recording(Clip(b"")), Source.COMPUTED)
-            if clause.ends_sentence:
-                self._unfinished = None
-            if piece is not None:
-                return piece
-
-    async def _goes_alone(self, phrase: Phrase, run: Sequence[Phrase], clause: Clause) -> bool:
-        if clause.ends_sentence and not run:
-            return False
-        if self._synthesizer.word_times:
-            # An opening cannot last until a model has written all of a long sentence.
-            return self._search is not None and self._search.found is not None
-        # Without word times nothing can be cut out, so a clause about to be shared goes alone.
-        return await self._lookup.would_share(phrase)
-
-    async def _start_early(self) -> Piece | None:
-        """The opening of an incomplete first clause, once live audio is expected in time."""
-        lookup, pending = self._lookup, self._script.segmenter.pending
-        if self._said or self._early or not (self._gives_head_starts() and pending.strip()):
-            return None
-        search = self._search = self._search or OpeningSearch(lookup, self._pace.now())
-        await search.look(pending, self._pace.now())
-        if (entry := search.found) is None:
-            return None
-        begun = normalise(pending)
-        wait = self._latencies.after_first_text(lookup.revision, lookup.context.tenant, begun)
-        if self._pace.now() + covered(entry.value, lookup.format) < search.began + wait:
-            return None
-        self._early = self._head_start(entry.value)
-        text = begun[: self._early.characters]
-        piece = self._wrap(text, Opening(self._early), Source.HEAD_START, expires=entry.expires)
-        piece._characters = 0  # the remainder counts for all of the run
-        return piece
-
-    async def piece(self, run: Sequence[Phrase], after: str = "") -> Piece:
-        piece = await self._standalone_piece(run, after)
-        piece._drop_added_tags(run[0].added[0], run[-1].added[1])
-        return piece
+        pieces = self._pieces
+        while not pieces.ready:
+            if self._error is not None:
+                raise self._error
+            if not await self._advance():
+                raise StopAsyncIteration
+        if pieces.starting:
+            try:
+                await self._hold_back()
+            except Exception as error:
+                self._error = error
+            pieces.starting = False
+        return pieces.ready.popleft()
 
     async def close(self) -> None:
+        self._error = None
+        self._pieces.close()
+        if self._following is not None:
+            self._following.cancel()
+            await asyncio.gather(self._following, return_exceptions=True)
         await self._script.close()
 
-    async def _standalone_piece(self, run: Sequence[Phrase], after: str) -> Piece:
-        lookup = self._lookup
-        text = run[0].text if len(run) == 1 else _joined([phrase.text for phrase in run])
-        before, self._said = self._said, text
-        if self._search is not None:
-            self._latencies.record_clause(lookup.context.tenant, run[0].text)
-        whole = run[0] if len(run) == 1 else None
-        if whole is None and not self._synthesizer.word_times:
-            whole = await lookup.find(text, clause=False)
-        elif whole is None and lookup.revision in lookup.uncut:
-            whole = await lookup.find_beside(run[0], text)
-        if whole is not None and (entry := whole.entry) is not None:
-            if self._search is not None:
-                self._record(text, None, self._search)
-            told = partial(lookup.count, whole, entry) if whole.shared else None
-            return self._begin(text, entry.value, Source.HIT, whole, entry.expires, told)
-        request = SpeechRequest(
-            text=text,
-            locale=lookup.context.locale,
-            voice=lookup.context.voice,
-            settings=dict(lookup.context.voice_settings),
-            format=lookup.format,
-            before=before,
-            after=after,
-        )
-        return await self._live(request, run, [whole] if whole else run)
+    async def _hold_back(self) -> None:
+        """Go on planning behind the first piece, until it may begin."""
+        script, pieces, uncached = self._script, self._pieces, math.inf
+        while not pieces.requested:
+            lines, unfinished = script.sentence()
+            if script.ended and not lines:
+                return
+            latency = await pieces.latency.loaded()
+            uncached = script.first_ended + latency.usual_voice()
+            start = earliest_start(pieces.stored, latency, script, writing=unfinished is not None)
+            if (start := min(start, uncached)) <= self._now():
+                return
+            await self._advance(start)
+        await pieces.hold_back(uncached)
 
-    async def _live(
-        self, request: SpeechRequest, run: Sequence[Phrase], parts: Sequence[Phrase]
-    ) -> Piece:
-        """Synthesize `run`, and store it as `parts`: its clauses, or itself as a whole."""
-        lookup, text, opening, ready = self._lookup, request.text, None, None
-        if self._gives_head_starts() and self._unfinished is None and run[0].fence is not None:
-            # Before the fill begins, so that no purge falls between its audio and this fence.
-            opening = await lookup.find_opening(run[0].text)
-        if self._gives_head_starts() and not request.before:
-            ready = partial(self._record, text, self._pace.now(), self._search)
-        rendering = Rendering(lookup, self._synthesizer, request, run, parts, opening)
-        reader = lookup.core.fills.open(rendering.job(self._per_call, ready), lookup.gate)
-        told = partial(rendering.told, reader.fill)
-        entry = opening.entry if opening and not request.before and not self._early else None
-        if entry is None:
-            return self._begin(text, reader, reader.source, parts[0], math.inf, told)
-        head = self._unfinished = self._head_start(entry.value)
-        head.attach(reader)
-        self._search = None
-        ready_at = self._pace.now() + self._latencies.after_request(lookup.revision, text)
-        try:
-            if await head.hold_back(ready_at - covered(entry.value, lookup.format)):
-                return self._wrap(text, head, Source.HEAD_START, parts[0], entry.expires, told)
-        except BaseException:
-            reader.close()
-            raise
-        return self._wrap(text, head, reader.source, parts[0], math.inf, told)
-
-    def _begin(
-        self,
-        text: str,
-        origin: Clip | Reader[bytes | Mark],
-        source: Source,
-        phrase: Phrase,
-        expires: float,
-        told: Callable[[], None] | None,
-    ) -> Piece:
-        """A piece that is joined to whatever of its sentence came before it."""
-        early, self._early, self._search = self._early, None, None
-        if early is not None:
-            early.attach(origin)
-            self._unfinished, rest = early, text[early.characters :].lstrip()
-            sound = Remainder(early, len(text) - len(rest))
-            piece = self._wrap(rest, sound, source, phrase, expires, told)
-            piece._characters = len(text)
-            return piece
-        if self._unfinished is None:
-            self._unfinished = Recording(origin)
+    async def _advance(self, until: float = math.inf) -> bool:
+        """Plan a piece, look up a clause, or wait for text. False at the end."""
+        if (following := self._following) is not None:
+            await asyncio.wait([following])
+            self._following = None
+            following.result()
+        sentence, unfinished = self._script.sentence()
+        lines = _spoken(sentence)
+        if sentence and not lines:  # an emoji, or only the news that a sentence has ended
+            self._pieces.add_silence(sentence[0].clause.text)
+            self._planned(sentence)
+            return True
+        # Each request needs a whole SSML document.
+        streams = self._streams and not any("</speak>" in it.clause.closes for it in lines)
+        apart = [line.apart for line in lines if line.phrase is not None]
+        run = next_run([it.clause.text for it in lines], apart, unfinished, one_context=streams)
+        # A sentence that is about to be shared is rendered whole, and not phrase by phrase.
+        if len(apart) == len(lines) > 1 and all(apart) and unfinished is None:
+            run = run if any(it.entry for it in _phrases(lines)) else ClauseRun(len(lines), False)
+        if run and (run.apart or not streams):
+            await self._plan_run(lines[: run.clauses], lines[run.clauses :])
+        elif run or (streams and not lines and _too_long_to_keep(unfinished or "")):
+            await self._plan_context()
+        elif len(apart) < len(lines):
+            await self._look_up(lines[len(apart)], unfinished is None and len(lines) == 1)
         else:
-            self._unfinished = Continuation(
-                origin, self._unfinished, self._lookup.format, self._pace
+            return await self._wait_for_text(lines, until)
+        return True
+
+    async def _look_up(self, line: ScriptLine, whole_sentence: bool) -> None:
+        phrase = line.phrase = await self._lookup.find_clause(line.clause)
+        line.apart = phrase.entry is not None
+        # Without word times nothing can be cut out, so a phrase about to be shared goes alone.
+        if not (line.apart or self._cuts):
+            may_go_alone = self._streams if whole_sentence else is_phrase(phrase.text)
+            line.apart = may_go_alone and await self._lookup.would_share(phrase)
+
+    async def _wait_for_text(self, lines: Sequence[ScriptLine], until: float) -> bool:
+        script, pieces = self._script, self._pieces
+        opens = pieces.awaits_opening and not (lines and lines[0].apart)
+        begun = lines[0].clause.text if lines else script.segmenter.pending
+        if opens and (entry := await self._search.look(begun, script.began, self._now())):
+            seconds = covered(entry.value, self._lookup.format)
+            until = earliest_start(seconds, await pieces.latency.loaded(), script, writing=True)
+            if until <= self._now():
+                pieces.add_opening(normalise(begun), entry)
+                return True
+        if pieces.starting and (likely := script.likely()):
+            await self._lookup.anticipate(likely, normalise(begun) if opens else None)
+        return await script.receive(until)
+
+    async def _plan_run(
+        self, lines: Sequence[ScriptLine], later: Sequence[ScriptLine] = ()
+    ) -> None:
+        """One piece for some clauses of a sentence."""
+        run = _phrases(lines)
+        passage = RequestText(joined(run), run, (run[0].added[0], run[-1].added[1]))
+        await self._pieces.add(passage, after=later[0].clause.standalone if later else "")
+        self._planned(lines)
+
+    async def _plan_context(self) -> None:
+        """One piece for the rest of the reply, less any stored sentences known to end it."""
+        script, lookup = self._script, self._lookup
+        await script.catch_up()
+        sentence, unfinished = script.sentence()
+        whole = None
+        if not self._cuts and unfinished is None and len(_spoken(sentence)) > 1:
+            run = await self._look_up_together(sentence)
+            whole = await lookup.find_run(run, joined(run), report=False)
+            if whole.entry or await lookup.would_share(whole):
+                await self._plan_run(_spoken(sentence))
+                return
+        while len(script.lines) <= _TOGETHER and script.take():
+            pass
+        lines = script.lines[:]
+        opens = lines[0].clause.opens if lines else script.segmenter.markup.opens
+        start = lines[0].start if lines else len(script.written) - len(script.segmenter.pending)
+        if script.ended and 0 < len(lines) <= _TOGETHER:
+            await self._look_up_together(lines)
+            lines = _less_stored_end(lines)
+            closes = lines[-1].clause.closes
+            written = opens + script.written[start : lines[-1].end] + closes
+            added = len(opens), len(closes)
+            await self._pieces.add(
+                RequestText(normalise(written), _phrases(lines), added, written, whole)
             )
-        return self._wrap(text, self._unfinished, source, phrase, expires, told)
+            self._planned(lines)
+            return
+        written, first = opens + script.written[start:], _phrases(lines[:1])
+        passage = RequestText(
+            normalise(written), first, (len(opens), 0), written, whole, growing=True
+        )
+        writing = script.began if unfinished is not None else None
+        piece = await self._pieces.add(passage, writing_since=writing)
+        self._pieces.end_sentence()
+        self._following = passage.follow(script, lookup, self._cuts, piece)
 
-    def _wrap(
-        self,
-        text: str,
-        sound: Sound,
-        source: Source,
-        phrase: Phrase | None = None,
-        expires: float = math.inf,
-        told: Callable[[], None] | None = None,
-    ) -> Piece:
-        format, events = self._lookup.format, self._lookup.core.events
-        lookup = phrase.found.outcome if phrase and phrase.found else None
-        return Piece(text, sound, format, events, self._pace, source, lookup, expires, told)
+    async def _look_up_together(self, lines: Sequence[ScriptLine]) -> list[Phrase]:
+        new = [line for line in _spoken(lines) if line.phrase is None]
+        finds = (self._lookup.find_clause(line.clause) for line in new)
+        for line, found in zip(
+            new, await asyncio.gather(*finds, return_exceptions=True), strict=True
+        ):
+            if isinstance(found, BaseException):
+                raise found
+            line.phrase, line.apart = found, found.entry is not None
+        return _phrases(lines)
 
-    def _gives_head_starts(self) -> bool:
-        return self._lookup.core.settings.head_start and self._synthesizer.word_times
-
-    def _head_start(self, opening: Clip) -> HeadStart:
-        return HeadStart(opening, self._lookup.format, self._pace, self._lookup.core.settings.lead)
-
-    def _record(self, text: str, requested: float | None, search: OpeningSearch | None) -> None:
-        """The first piece's audio could now take over from an opening."""
-        revision, now = self._lookup.revision, self._pace.now()
-        if requested is not None:
-            self._latencies.record_request(revision, text, now - requested)
-        if search is not None and search.found is not None:
-            self._latencies.record_reply(revision, text, now - search.began)
+    def _planned(self, lines: Sequence[ScriptLine]) -> None:
+        del self._script.lines[: len(lines)]
+        if lines[-1].clause.ends_sentence:
+            self._pieces.end_sentence()
 
 
-def _joined(clauses: Sequence[str]) -> str:
-    return "".join(text if text.endswith(_WIDE_PAUSES) else f"{text} " for text in clauses).strip()
+def _spoken(lines: Sequence[ScriptLine]) -> list[ScriptLine]:
+    return [line for line in lines if speakable(line.clause.text)]
+
+
+def _phrases(lines: Sequence[ScriptLine]) -> list[Phrase]:
+    return [line.phrase for line in lines if line.phrase is not None]
+
+
+def _too_long_to_keep(unfinished: str) -> bool:
+    return len(unfinished) > _UNCUT and speakable(unfinished) and not has_tags(unfinished)
+
+
+def _less_stored_end(lines: list[ScriptLine]) -> list[ScriptLine]:
+    """Up to the end of the last sentence that needs the voice."""
+    last = max((at for at, it in enumerate(lines) if it.phrase and not it.phrase.entry), default=0)
+    return lines[: next(at for at in range(last, len(lines)) if lines[at].clause.ends_sentence) + 1]

@@ -6,6 +6,10 @@ from typing import Protocol
 
 from voicecache._fills.fills import Reader
 from voicecache._speech.audio.clip import Clip, Mark
+from voicecache.ports import AudioFormat
+
+#: Two renderings differ in pace, so a second one repeats this many seconds rather than lose a word.
+_OVERLAP = 0.5
 
 
 class Pace:
@@ -37,13 +41,17 @@ class Sound(Protocol):
 class Recording:
     """Plays its origin as it is. Subclasses change how it begins."""
 
-    __slots__ = ("_held", "_origin", "_reader")
+    __slots__ = ("_format", "_held", "_origin", "_reader", "_resumed", "_skip")
 
     #: The factor by which the audio is amplified.
     gain = 1.0
 
-    def __init__(self, origin: Clip | Reader[bytes | Mark]) -> None:
+    def __init__(self, origin: Clip | Reader[bytes | Mark], format: AudioFormat) -> None:
+        self._format = format
         self._origin = origin
+        #: After a joined fill died: its marks, and what to add to the times of the next one.
+        self._resumed: tuple[list[Mark], float] | None = None
+        self._skip = 0
         #: Audio that has arrived and has not been read.
         self._held: bytes | bytearray
         #: None once nothing more will arrive.
@@ -57,7 +65,12 @@ class Recording:
         origin = self._origin
         if isinstance(origin, Clip):
             return origin.marks
-        return [item for item in origin.fill.items if isinstance(item, Mark)]
+        marks = [item for item in origin.fill.items if isinstance(item, Mark)]
+        if self._resumed is None:
+            return marks
+        earlier, shift = self._resumed
+        said = earlier[-1].offset if earlier else 0
+        return earlier + [mark.shifted(shift) for mark in marks if mark.offset > said]
 
     def arrived(self) -> Clip:
         """All of the origin so far, read or not."""
@@ -69,6 +82,11 @@ class Recording:
             await self._receive(self._reader)
         audio, self._held = bytes(self._held), b""
         return audio
+
+    async def wait(self, deadline: float) -> None:
+        """Until some audio has arrived."""
+        if deadline > asyncio.get_running_loop().time():
+            await self._gather(lambda: bool(self._held), deadline)
 
     def close(self) -> None:
         if isinstance(self._origin, Reader):
@@ -92,7 +110,16 @@ class Recording:
         return True
 
     async def _receive(self, reader: Reader[bytes | Mark]) -> None:
-        item = await reader.next()
+        try:
+            item = await reader.next()
+        except Exception:
+            given = reader.fill.items
+            if not reader.start_over():
+                raise
+            self._resume_after(as_clip(given))
+            return
+        if isinstance(item, bytes) and self._skip:
+            item, self._skip = item[self._skip :], max(0, self._skip - len(item))
         if item is None:
             self._reader = None
         elif isinstance(item, bytes):
@@ -102,6 +129,13 @@ class Recording:
                 self._held += item
             else:
                 self._held = bytearray(self._held) + item
+
+    def _resume_after(self, given: Clip) -> None:
+        """The call whose fill this joined has ended. Go on in a rendering of our own."""
+        format = self._format
+        overlap = min(len(given.audio), round(_OVERLAP * format.rate) * format.sample_bytes)
+        self._skip = len(given.audio) - overlap
+        self._resumed = list(given.marks), overlap / format.bytes_per_second
 
 
 def as_clip(items: Sequence[bytes | Mark]) -> Clip:

@@ -2,144 +2,182 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
-from voicecache._fills.fills import Fill, Job
+from voicecache._fills.fills import Job, Reader
 from voicecache._model.errors import ProviderError
 from voicecache._speech.audio.aligner import Aligner
 from voicecache._speech.audio.clip import Clip, Mark
 from voicecache._speech.audio.converter import Converter
-from voicecache._speech.audio.cuts import cut, cut_opening
+from voicecache._speech.audio.cuts import cut_each, cut_opening
 from voicecache._speech.audio.fitness import fit_to_store, speed_in
 from voicecache._speech.head_start import AFTER_SEAM
 from voicecache._speech.lookup import Phrase, SpeechLookup
 from voicecache._speech.recording import as_clip
-from voicecache._speech.text.opening import LENGTHS
-from voicecache.ports import Audio, Done, SpeechRequest, Synthesizer, Word
+from voicecache._speech.request_text import RequestText
+from voicecache._speech.text.opening import LENGTHS, openings
+from voicecache.ports import Audio, Done, SpeechRequest, StreamingSynthesizer, Synthesizer, Word
 
-MAX_AUDIO_SECONDS = 180
+#: The most audio from one request, and from one context of a streaming voice.
+MAX_AUDIO_SECONDS, MAX_CONTEXT_SECONDS = 180, 1200
 #: A large chunk is converted in slices, so that its first frame does not wait for its last.
 _SLICE = 16_384
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(slots=True, repr=False)
 class Rendering:
-    """One request for a run of clauses."""
+    """One request for a passage."""
 
     lookup: SpeechLookup
     synthesizer: Synthesizer
     request: SpeechRequest
-    run: Sequence[Phrase]
-    #: What it is stored as: the clauses of `run`, or without word times all of it as one.
-    parts: Sequence[Phrase]
-    opening: Phrase | None
+    passage: RequestText
+    #: The opening that hearing it counts toward.
+    opening: Phrase | None = None
+    _clips: list[tuple[Phrase, Clip]] | None = None
 
     def job(self, per_call: bool, ready: Callable[[], None] | None) -> Job[bytes | Mark]:
-        """`ready` is called once the rendering could take over from the shortest opening."""
-        request, identity = self.request, None
-        if all(part.key for part in self.parts):
-            fences = [phrase.fence for phrase in (*self.parts, self.opening) if phrase]
-            identity = (request.text, *(part.key for part in self.parts), *fences)
-        produce = partial(render, self.synthesizer, request)
+        """`ready` is called once the rendering could take over from stored audio."""
+        passage, identity = self.passage, None
+        # Two texts that are still being written may yet differ, so only a whole one is joined.
+        if not passage.growing and all(part.key for part in self._parts):
+            identity = (
+                passage.text,
+                *(it for part in self._parts for it in (part.key, part.fence)),
+            )
+        seconds = MAX_AUDIO_SECONDS if passage.written is None else MAX_CONTEXT_SECONDS
         return Job(
             kind="speech",
             tenant=self.lookup.context.tenant,
             provider=self.lookup.revision,
-            produce=produce if ready is None else partial(self._watched, ready),
+            produce=self._render if ready is None else partial(self._watched, ready),
             commit=self._commit,
             size=lambda item: len(item) if isinstance(item, bytes) else 0,
-            max_size=MAX_AUDIO_SECONDS * request.format.bytes_per_second,
+            max_size=seconds * self.request.format.bytes_per_second,
             identity=identity,
             per_call=per_call,
         )
 
-    def told(self, fill: Fill[bytes | Mark]) -> None:
+    def told(self, reader: Reader[bytes | Mark]) -> None:
         """The caller has taken all of it, so it counts toward sharing."""
-        lookup, opening, request = self.lookup, self.opening, self.request
-        if fill.done is None or not fill.done.storable:
-            return
-        if not any(phrase and phrase.shared for phrase in (*self.run, *self.parts, opening)):
+        lookup, opening, passage, fill = self.lookup, self.opening, self.passage, reader.fill
+        phrases = (*passage.run, *self._parts, passage.counted, opening)
+        if not (fill.done and fill.done.storable and any(it and it.shared for it in phrases)):
             return
         whole = as_clip(fill.items)
-        stored = self._cut(whole)
-        if len(stored) < len(self.run):  # its clauses were heard, so a later cut may share them
-            for phrase in self.run:
+        clips = self._cut(whole)
+        cut_out = {part.text for part, _ in clips}
+        for phrase in filter(None, (*passage.run, passage.counted)):
+            if phrase.text not in cut_out:  # it was heard, so a later rendering may share it
                 lookup.count(phrase, None)
-        for part, clip in stored:
+        for part, clip in clips:
             if part.key is not None:
                 lookup.count(part, lookup.entry(part.key, clip))
         if opening is not None and opening.shared is not None:
-            words = cut_opening(whole, request.text, opening.text, request.format)
+            words = cut_opening(whole, passage.text, opening.text, self.request.format)
             lookup.count(opening, lookup.entry(opening.shared, words) if words else None)
 
+    @property
+    def _parts(self) -> list[Phrase]:
+        """What it is stored as."""
+        return [self.passage.whole] if self.passage.whole else self.passage.run
+
     async def _commit(self, items: list[bytes | Mark], done: Done) -> None:
-        if any(part.fence for part in self.parts):
+        if any(part.fence for part in self._parts):
             for part, clip in self._cut(as_clip(items)):
-                await self.lookup.store(part, clip)
+                if part.entry is None:
+                    await self.lookup.store(part, clip)
 
     def _cut(self, clip: Clip) -> list[tuple[Phrase, Clip]]:
-        """Each part with its audio, or the whole run if its word times do not show a boundary."""
-        request, texts = self.request, [part.text for part in self.parts]
-        clips = [clip] if len(texts) == 1 else cut(clip, request.text, texts, request.format)
-        if clips is None:
-            self.lookup.uncut.add(self.lookup.revision)
-            return [(self.lookup.beside(self.parts[0], request.text), clip)]
-        return list(zip(self.parts, clips, strict=True))
+        """Each part with its audio, or the whole passage if no part can be cut out."""
+        passage = self.passage
+        if passage.whole is not None:
+            return [(passage.whole, clip)]
+        if self._clips is None and passage.run:
+            written = [phrase.written for phrase in passage.run]
+            clips = cut_each(clip, passage.text, written, self.request.format)
+            pairs = zip(passage.run, clips, strict=True)
+            self._clips = [(phrase, _tagged(phrase, it)) for phrase, it in pairs if it]
+            if not self._clips:
+                self.lookup.uncut.add(self.lookup.revision)
+                self._clips = [(self.lookup.beside(passage.run, passage.text), clip)]
+        return self._clips or []
 
     async def _watched(self, ready: Callable[[], None]) -> AsyncGenerator[bytes | Mark | Done]:
-        words, seconds, needed, waiting = 0, 0.0, math.inf, True
-        async with aclosing(render(self.synthesizer, self.request)) as items:
+        words, seconds, waiting = 0, 0.0, True
+        # After a short first clause, the third word may wait for a model to write its sentence.
+        first = self.passage.run[0].text if self.passage.run else self.passage.text
+        needed = math.inf if self.synthesizer.word_times and openings(first) else 0.0
+        async with aclosing(self._render()) as items:
             async for item in items:
                 if isinstance(item, bytes):
                     seconds += len(item) / self.request.format.bytes_per_second
                 elif isinstance(item, Mark) and (words := words + 1) == LENGTHS[0]:
-                    needed = item.end + AFTER_SEAM
-                if waiting and (seconds >= needed or isinstance(item, Done)):
+                    needed = min(needed, item.end + AFTER_SEAM)
+                if waiting and (seconds > needed or isinstance(item, Done)):
                     waiting = False
                     ready()
                 yield item
 
+    async def _render(self) -> AsyncGenerator[bytes | Mark | Done]:
+        """The voice's stream as whole samples in the wanted format, and words placed in the text.
 
-async def render(
-    synthesizer: Synthesizer, request: SpeechRequest
-) -> AsyncGenerator[bytes | Mark | Done]:
-    """A synthesizer's stream as whole samples in the wanted format, and words placed in text.
-
-    Audio that was cut short is an error. Audio that is unfit to store ends in a `Done` saying so.
-    """
-    converter, aligner = Converter(request.format), Aligner(request.text)
-    given: list[bytes | Mark] = []
-    stream = synthesizer.synthesize(request)
-    try:
-        async for item in stream:
-            if isinstance(item, Audio):
-                for at in range(0, len(item.data), _SLICE):
-                    if at:
-                        await asyncio.sleep(0)
-                    if audio := converter.feed(Audio(item.data[at : at + _SLICE], item.format)):
+        Audio that was cut short is an error. If it is unfit to store, its `Done` says so.
+        """
+        request, passage, stream = self.request, self.passage, self._open()
+        converter, aligner = Converter(request.format), Aligner(passage.text)
+        given: list[bytes | Mark] = []
+        try:
+            async for item in stream:
+                if isinstance(item, Audio):
+                    for at in range(0, len(item.data), _SLICE):
+                        if at:
+                            await asyncio.sleep(0)
+                        if audio := converter.feed(Audio(item.data[at : at + _SLICE], item.format)):
+                            given.append(audio)
+                            yield audio
+                elif isinstance(item, Word):
+                    aligner.extend(passage.text)
+                    for mark in aligner.place(item):
+                        given.append(mark)
+                        yield mark
+                elif isinstance(item, Done):
+                    if audio := converter.finish():
                         given.append(audio)
                         yield audio
-            elif isinstance(item, Word):
-                for mark in aligner.place(item):
-                    given.append(mark)
-                    yield mark
-            elif isinstance(item, Done):
-                if audio := converter.finish():
-                    given.append(audio)
-                    yield audio
-                if not (whole := as_clip(given)).audio:
-                    raise ProviderError("the synthesizer returned no audio")
-                if item.truncated:
-                    raise ProviderError("the synthesizer cut its audio short")
-                speed = speed_in({"speed": getattr(synthesizer, "speed", None), **request.settings})
-                fit = fit_to_store(whole, request.text, request.format, speed)
-                yield item if fit else replace(item, storable=False)
-            else:
-                kind = type(item).__name__
-                raise ProviderError(f"a synthesizer yields Audio, Word and Done, not {kind}")
-    finally:
-        if aclose := getattr(stream, "aclose", None):
-            await aclose()
+                    yield await self._judged(item, as_clip(given))
+                else:
+                    kind = type(item).__name__
+                    raise ProviderError(f"a synthesizer yields Audio, Word and Done, not {kind}")
+        finally:
+            if aclose := getattr(stream, "aclose", None):
+                await aclose()
+
+    def _open(self) -> AsyncIterator[Audio | Word | Done]:
+        if self.passage.written is None:
+            return self.synthesizer.synthesize(self.request)
+        voice = cast(StreamingSynthesizer, self.synthesizer)
+        return voice.synthesize_stream(replace(self.request, text=""), self.passage.deltas())
+
+    async def _judged(self, done: Done, whole: Clip) -> Done:
+        if not whole.audio:
+            raise ProviderError("the synthesizer returned no audio")
+        if done.truncated or not self.passage.all_sent:
+            raise ProviderError("the synthesizer cut its audio short")
+        await self.passage.looked_up()
+        speed = speed_in(
+            {"speed": getattr(self.synthesizer, "speed", None), **self.request.settings}
+        )
+        fit = fit_to_store(whole, self.passage.text, self.request.format, speed)
+        return done if fit else replace(done, storable=False)
+
+
+def _tagged(phrase: Phrase, clip: Clip) -> Clip:
+    """With its word times placed in the text that is keyed, which repeats the tags in force."""
+    if not (added := phrase.added[0]):
+        return clip
+    return Clip(clip.audio, tuple(it._replace(offset=it.offset + added) for it in clip.marks))

@@ -1,40 +1,54 @@
 """The short way to a hit, for a text that was lately found stored as one clause."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from voicecache._model.outcomes import Lookup, Source
-from voicecache._speech.lookup import Phrase, SpeechLookup
+from voicecache._speech.lookup import SpeechLookup
 from voicecache._speech.pieces import Piece
 from voicecache._speech.recording import Pace, Recording
+
+if TYPE_CHECKING:
+    from voicecache._speech.planner import Planner
 
 
 class Repeat:
     """A plan of one piece. It skips segmenting and planning, but not the gate or the lookup."""
 
-    __slots__ = ("_lookup", "_missed", "_pace", "_text")
+    __slots__ = ("_lookup", "_pace", "_plan", "_planner", "_text")
 
     def __init__(
-        self,
-        lookup: SpeechLookup,
-        text: str,
-        pace: Pace,
-        missed: Callable[[Sequence[Phrase]], Awaitable[Piece]],
+        self, lookup: SpeechLookup, text: str, pace: Pace, plan: Callable[[], "Planner"]
     ) -> None:
         self._lookup = lookup
         self._text = text
         self._pace = pace
-        self._missed = missed
+        self._plan = plan
+        #: Takes over after a miss.
+        self._planner: Planner | None = None
+
+    async def close(self) -> None:
+        if self._planner is not None:
+            await self._planner.close()
 
     async def next(self) -> Piece:
+        if self._planner is not None:
+            return await self._planner.next()
         lookup, text, self._text = self._lookup, self._text, ""
         if not text:
             raise StopAsyncIteration
         phrase = await lookup.find(text)
         if (entry := phrase.entry) is None:
-            return await self._missed([phrase])
+            self._planner = self._plan()
+            self._planner.missed(phrase)
+            return await self._planner.next()
         told = partial(lookup.count, phrase, entry) if phrase.shared else None
-        sound, format, events = Recording(entry.value), lookup.format, lookup.core.events
+        sound, format, events = (
+            Recording(entry.value, lookup.format),
+            lookup.format,
+            lookup.core.events,
+        )
         return Piece(
             text, sound, format, events, self._pace, Source.HIT, Lookup.HIT, entry.expires, told
         )

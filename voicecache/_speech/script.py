@@ -1,77 +1,123 @@
-"""The text of an utterance as it arrives, and the opening that it may already show."""
+"""The text of an utterance as it arrives: the clauses not yet planned, and what follows."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator
+import math
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from dataclasses import dataclass
 
 from voicecache._model.errors import InputError
-from voicecache._speech.audio.clip import Clip
-from voicecache._speech.lookup import SpeechLookup
+from voicecache._speech.lookup import Phrase
 from voicecache._speech.text.normalisation import MAX_TEXT, normalise, speakable
-from voicecache._speech.text.opening import LENGTHS, openings
-from voicecache._speech.text.segmenter import Clause, Segmenter
+from voicecache._speech.text.segmenter import PAUSE, Clause, Segmenter
 from voicecache._speech.text.stops import ENDS
-from voicecache._storage.vault import Entry
 
-#: Text that arrives within this many seconds is as good as whole, and needs no early start.
-_AT_ONCE = 0.02
-#: An opening that has waited longer is looked up again, in case it has been purged.
-_STANDS = 0.25
-#: After this many seconds without text, a finished sentence no longer waits for the next word.
-PAUSE = 0.6
+#: Text that arrives within this many seconds is as good as whole.
+AT_ONCE = 0.015
+#: Text that is only being handed from task to task arrives within so many turns of the loop.
+_TURNS = 12
+
+
+@dataclass(slots=True, repr=False)
+class ScriptLine:
+    """A clause, where it is in `Script.written`, and what its lookup found."""
+
+    clause: Clause
+    start: int
+    end: int
+    phrase: Phrase | None = None
+    #: It could be a piece of its own.
+    apart: bool = False
 
 
 class Script:
-    """`before` is the reply so far, whose tags may still be in force. Call `close` at the end."""
+    """Call `close` at the end. `timed` is told how long a streamed first sentence took."""
 
-    __slots__ = ("_deltas", "_length", "_paused", "_reading", "segmenter")
+    #: When the sentence that is being written began.
+    began = math.inf
+    #: When the first sentence was complete.
+    first_ended = math.inf
+    #: A read that has outlasted a deadline. To cancel it would end the model's stream.
+    _reading: asyncio.Future[str] | None = None
+    _asked = 0.0
+    _paused = False
+    _taken = 0
 
     def __init__(
-        self, text: str | AsyncIterable[str], clauses: bool, locale: str, before: str
+        self,
+        text: str | AsyncIterable[str],
+        segmenter: Segmenter,
+        timed: Callable[[float], None] | None = None,
     ) -> None:
-        self.segmenter = Segmenter(clauses=clauses, locale=locale, before=before)
-        #: A read that has outlasted a pause. To cancel it would end the model's stream.
-        self._reading: asyncio.Future[str] | None = None
-        self._paused = False
+        self.segmenter = segmenter
+        self.lines: list[ScriptLine] = []
+        self.written = ""
+        self._timed = timed
+        self._now = asyncio.get_running_loop().time
         self._deltas: AsyncIterator[str] | None = None
-        self._length = 0
         if isinstance(text, str):
-            self.segmenter.push(text)
+            self._add(text)
         else:
             self._deltas = aiter(text)
 
-    def take(self) -> Clause | None:
-        """The next clause, if all of it is here."""
+    @property
+    def ended(self) -> bool:
+        return self._deltas is None
+
+    def take(self) -> bool:
+        """Add the next clause to `lines`, if all of it is here."""
         paused, self._paused = self._paused, False
-        return self.segmenter.pop(final=paused or self._deltas is None)
+        if (clause := self.segmenter.pop(final=paused or self.ended)) is None:
+            return False
+        start, self._taken = self._taken, len(self.written) - len(self.segmenter.pending)
+        self.lines.append(ScriptLine(clause, start, self._taken))
+        if clause.ends_sentence:
+            now = self._now()
+            if self._timed and self.first_ended > now and not paused and now > self.began + AT_ONCE:
+                self._timed(now - self.began)
+            self.began, self.first_ended = now, min(now, self.first_ended)
+        return True
+
+    def sentence(self) -> tuple[list[ScriptLine], str | None]:
+        """The next sentence's lines, and the text after them unless they end it."""
+        lines, count = self.lines, 0
+        while count < len(lines) or self.take():
+            count += 1
+            if lines[count - 1].clause.ends_sentence:
+                return lines[:count], None
+        return lines[:], self.segmenter.pending
 
     def likely(self) -> str | None:
         """The next clause, if only the token that confirms its end is still to come."""
         pending = self.segmenter.pending
         return normalise(pending) if pending.endswith(ENDS) and speakable(pending) else None
 
-    async def receive(self) -> bool:
-        """Wait for more text, for its end or for a pause. False if it had ended before."""
+    async def receive(self, until: float = math.inf) -> bool:
+        """Wait for more text, its end, a pause or the deadline. False if it had ended before."""
         if self._deltas is None:
             return False
-        if self._reading is None and self.segmenter.looks_finished:
-            self._reading = asyncio.ensure_future(anext(self._deltas))
-            await asyncio.wait([self._reading], timeout=PAUSE)
-            if not self._reading.done():
-                self._paused = True
+        may_pause = self.segmenter.looks_finished
+        if may_pause or until < math.inf:
+            reading = self._read(self._deltas)
+            pause = self._asked + PAUSE if may_pause else math.inf
+            await asyncio.wait([reading], timeout=max(0.0, min(pause, until) - self._now()))
+            if not reading.done():
+                self._paused = pause <= until
                 return True
-        reading, self._reading = self._reading, None
-        try:
-            delta = await (reading or anext(self._deltas))
-        except StopAsyncIteration:
-            self._deltas = None
-            return True
-        if not isinstance(delta, str):
-            raise InputError(f"streamed text must be strings, not {type(delta).__name__}")
-        self._length += len(delta)
-        if self._length > MAX_TEXT:
-            raise InputError(f"text is longer than {MAX_TEXT} characters")
-        self.segmenter.push(delta)
+        await self._finish_reading(self._deltas)
         return True
+
+    async def catch_up(self) -> None:
+        """Receive the text that is already on its way, such as all of a stored reply."""
+        limit = self._now() + AT_ONCE
+        while self._deltas is not None and self._now() <= limit:
+            reading = self._read(self._deltas)
+            for _ in range(_TURNS):
+                if not reading.done():
+                    await asyncio.sleep(0)
+            # A failure is left for `receive`, so that the text before it is spoken first.
+            if not reading.done() or _failed(reading):
+                return
+            await self._finish_reading(self._deltas)
 
     async def close(self) -> None:
         if (reading := self._reading) is not None:
@@ -79,26 +125,30 @@ class Script:
             reading.cancel()
             await asyncio.gather(reading, return_exceptions=True)
 
+    def _read(self, deltas: AsyncIterator[str]) -> asyncio.Future[str]:
+        if self._reading is None:
+            self._reading, self._asked = asyncio.ensure_future(anext(deltas)), self._now()
+        return self._reading
 
-class OpeningSearch:
-    """Watches a reply's first clause for a shared opening while a model is still writing it."""
-
-    def __init__(self, lookup: SpeechLookup, began: float) -> None:
-        #: When the first text came.
-        self.began = began
-        self.found: Entry[Clip] | None = None
-        self._lookup = lookup
-        #: How many of the openings have been looked up.
-        self._tried = 0
-        self._looked = began
-
-    async def look(self, pending: str, now: float) -> None:
-        if self.found is not None and now - self._looked > _STANDS:
-            self._tried = 0
-        if now - self.began < _AT_ONCE or self._tried == len(LENGTHS):
+    async def _finish_reading(self, deltas: AsyncIterator[str]) -> None:
+        reading, self._reading = self._reading, None
+        try:
+            delta = await (reading or anext(deltas))
+        except StopAsyncIteration:
+            self._deltas = None
             return
-        text = normalise(pending)
-        if (count := len(openings(text))) > self._tried:
-            phrase = await self._lookup.find_opening(text)
-            self.found, self._looked = phrase.entry if phrase else None, now
-            self._tried = count if self.found else len(LENGTHS)
+        if not isinstance(delta, str):
+            raise InputError(f"streamed text must be strings, not {type(delta).__name__}")
+        if len(self.written) + len(delta) > MAX_TEXT:
+            raise InputError(f"text is longer than {MAX_TEXT} characters")
+        self._add(delta)
+
+    def _add(self, text: str) -> None:
+        if self.began == math.inf and text.strip():
+            self.began = self._now()
+        self.written += text
+        self.segmenter.push(text)
+
+
+def _failed(reading: asyncio.Future[str]) -> bool:
+    return reading.cancelled() or not isinstance(reading.exception(), StopAsyncIteration | None)

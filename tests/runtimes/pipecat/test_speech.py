@@ -18,10 +18,10 @@ from pipecat.services.tts_service import TextAggregationMode
 
 from tests.runtimes.pipecat.rig import SERVICES, WORD_TIMED, Line, each, tts_service, until, warm
 from tests.vendors import words
-from voicecache import Settings, VoiceCache
 
 SENTENCES = ["Good morning.", "Parcel found.", "Anything else?"]
 TEXT = " ".join(SENTENCES)
+SOCKETS = ["cartesia-ws", "elevenlabs-ws"]
 
 
 @pytest.mark.parametrize("service", SERVICES)
@@ -33,7 +33,13 @@ async def test_every_pattern_of_hits_and_misses_plays_in_order(service, caplog):
             await line.reply(TEXT)
         assert line.heard == words(TEXT)
         assert line.contents("assistant") == [TEXT]
-        assert vendors.spoken == [it for it, hit in zip(SENTENCES, stored, strict=True) if not hit]
+        missed = [it for it, hit in zip(SENTENCES, stored, strict=True) if not hit]
+        if service in SOCKETS and missed:
+            assert len({it.context for it in vendors.speech}) == 1
+            first, last = (SENTENCES.index(missed[at]) for at in (0, -1))
+            assert vendors.spoken in (SENTENCES[first : last + 1], SENTENCES[first:])
+        else:
+            assert vendors.spoken == missed
         assert not line.errors
 
     await each(case, itertools.product([False, True], repeat=3), [8000, 24000])
@@ -75,7 +81,9 @@ async def test_speech_that_was_interrupted_is_not_stored_and_never_plays_late():
             line.ear.audio = b""
             await line.reply(TEXT)
         assert line.heard == words(TEXT)
-        assert vendors.spoken == [*SENTENCES[:2], "Yes?", *SENTENCES[1:]]
+        again = SENTENCES if service in SOCKETS else SENTENCES[1:]
+        assert vendors.spoken[-len(again) :] == again
+        assert vendors.spoken.count(SENTENCES[0]) == 1 + (service in SOCKETS)
 
     await each(case, SERVICES)
 
@@ -90,12 +98,16 @@ async def test_a_failure_midway_is_reported_once_and_not_stored():
         async with Line(cache, vendors).running(service, **options) as line:
             await line.reply(TEXT)
             await until(lambda: line.errors)
-        assert [it for it in line.heard if it != "parcel"] == words("good morning anything else")
+        heard = [it for it in line.heard if it != "parcel"]
+        assert (
+            heard == words("good morning anything else")[: len(heard) if service in SOCKETS else 4]
+        )
         assert len(line.errors) == 1
+        vendors.speech.clear()
         async with Line(cache, vendors).running(service) as line:
             await line.reply(TEXT)
         assert line.heard == words(TEXT)
-        assert vendors.spoken == [*SENTENCES[:2], SENTENCES[1]]
+        assert vendors.spoken[: 1 + (service in SOCKETS)] == SENTENCES[service not in SOCKETS : 2]
 
     await each(case, SERVICES, ["error", "drop"])
 
@@ -152,56 +164,84 @@ async def test_nobody_else_hears_a_callers_speech(other):
     await each(case, SERVICES)
 
 
-async def test_a_clause_that_three_callers_heard_is_shared_without_their_names():
+async def test_a_clause_that_three_callers_heard_is_shared_and_no_name_is_sent_alone():
     async def case(cache, vendors, service):
         for name in ("Ann", "Bob", "Cy"):
-            await warm(cache, vendors, service, f"Welcome back, {name}.", subject=name)
+            await warm(
+                cache, vendors, service, f"Welcome back, it is so late {name}.", subject=name
+            )
         async with Line(cache, vendors, subject="Di").running(service) as line:
-            await line.reply("Welcome back, Di.")
-        assert line.heard == words("Welcome back, Di.")
-        assert line.contents("assistant") == ["Welcome back, Di."]
-        assert vendors.spoken == ["Di."]
+            for text in ("Welcome back, it is so late Di.", "Welcome back, Di."):
+                line.ear.audio = b""
+                await line.reply(text)
+                assert line.contents("assistant")[-1] == text
+        assert line.heard[-3:] == words("Welcome back, Di.")
+        assert vendors.spoken == ["it is so late Di.", "Welcome back, Di."]
 
     await each(case, SERVICES)
 
 
 async def test_a_stored_clause_plays_before_its_sentence_has_ended():
     async def case(cache, vendors, service):
-        await warm(cache, vendors, service, "Of course,")
+        vendors.word_seconds = 0.3
+        await warm(cache, vendors, service, "Of course I can do that,")
         async with Line(cache, vendors).running(service) as line:
-            await line.start_reply("Of course, the", end=False)
-            await until(lambda: line.heard == ["of", "course"])
+            await line.start_reply("Of course I can do that, you can have the", end=False)
+            await until(lambda: line.heard == words("Of course I can do that"))
             await line.send(LLMTextFrame(" red one, then."), LLMFullResponseEndFrame())
-        assert line.heard == words("Of course, the red one, then.")
-        assert line.contents("assistant") == ["Of course, the red one, then."]
-        assert vendors.spoken == ["the red one, then."]
+        text = "Of course I can do that, you can have the red one, then."
+        assert (line.heard, line.contents("assistant")) == (words(text), [text])
+        assert vendors.spoken == ["you can have the red one, then."]
 
     await each(case, SERVICES)
 
 
-async def test_a_head_start_plays_while_the_vendor_is_still_silent(vendors):
-    async with VoiceCache("memory://", settings=Settings(head_start=True)) as cache:
+async def test_a_head_start_plays_before_the_first_sentence_has_ended():
+    async def case(cache, vendors, service):
+        vendors.delay, vendors.word_seconds = 0.06, 0.5
         for name in ("Ann", "Bob", "Cy"):
-            await warm(cache, vendors, "cartesia-ws", f"I have booked {name} in.", subject=name)
-        hold = vendors.hold("I")
-        async with Line(cache, vendors, subject="Di").running("cartesia-ws") as line:
-            await line.start_reply("I have booked Di in.")
+            await warm(cache, vendors, service, f"I have booked {name} in.", subject=name)
+        async with Line(cache, vendors, subject="Di").running(service) as line:
+            await line.start_reply("I have", end=False)
+            for token in (" booked", " Di", " at", " last"):
+                await asyncio.sleep(0.05)
+                await line.send(LLMTextFrame(token))
             await until(lambda: line.heard)
-            hold.release()
-    assert line.heard == line.remembered == words("I have booked Di in.")
+            assert not vendors.spoken
+            await line.send(LLMTextFrame("."), LLMFullResponseEndFrame())
+        assert line.heard == line.remembered == words("I have booked Di at last.")
+        assert vendors.spoken == ["I have booked Di at last."]
+
+    await each(case, WORD_TIMED)
+
+
+async def test_a_reply_that_a_model_is_still_writing_has_one_context():
+    async def case(cache, vendors, service):
+        async with Line(cache, vendors).running(service) as line:
+            await line.start_reply(f"{SENTENCES[0]} Parcel", end=False)
+            await until(lambda: line.ear.words == words(SENTENCES[0]))
+            await line.send(LLMTextFrame(f" found. {SENTENCES[2]}"), LLMFullResponseEndFrame())
+        assert line.heard == line.remembered == words(TEXT)
+        assert (vendors.spoken, len({it.context for it in vendors.speech})) == (SENTENCES, 1)
+        await cache.flush()
+        async with Line(cache, vendors).running(service) as line:
+            await line.reply(SENTENCES[1])
+        assert (line.heard, vendors.spoken) == (words(SENTENCES[1]), SENTENCES)
+
+    await each(case, SOCKETS)
 
 
 async def test_words_after_a_gap_do_not_enter_history_early():
     async def case(cache, vendors, service):
         vendors.word_seconds = 0.2
-        await warm(cache, vendors, service, "Sure,", "one two three.")
+        await warm(cache, vendors, service, "Sure.", "One two three.")
         loop = asyncio.get_running_loop()
         async with Line(cache, vendors).running(service) as line:
-            await line.start_reply("Sure, ", end=False)
+            await line.start_reply("Sure. One", end=False)
             await until(lambda: line.ear.words)
             await asyncio.sleep(0.7)
             resumed = loop.time()
-            await line.send(LLMTextFrame("one two three."), LLMFullResponseEndFrame())
+            await line.send(LLMTextFrame(" two three."), LLMFullResponseEndFrame())
             await until(lambda: "three" in line.ear.words)
             assert loop.time() - resumed > 0.35
 
@@ -233,8 +273,7 @@ async def test_elevenlabs_is_told_the_cached_sentence_before_a_miss(cache, vendo
     await warm(cache, vendors, "elevenlabs-http", SENTENCES[0])
     async with Line(cache, vendors).running("elevenlabs-http") as line:
         await line.reply(TEXT)
-    said = [SENTENCES[0], " ".join(SENTENCES[:2])]
-    assert [it.body["previous_text"] for it in vendors.speech] == said
+    assert [it.body["previous_text"] for it in vendors.speech] == SENTENCES[:2]
 
 
 async def test_an_abandoned_contexts_word_times_never_cut_a_clause(cache, vendors):
@@ -275,7 +314,7 @@ async def test_usage_metrics_count_only_what_the_vendor_was_sent():
             await line.reply(TEXT)
         data = [it for frame in frames if isinstance(frame, MetricsFrame) for it in frame.data]
         usage = [it.value for it in data if isinstance(it, TTSUsageMetricsData)]
-        assert usage == [len(it) for it in SENTENCES[1:]]
+        assert usage == [len(it) + (service in SOCKETS) for it in SENTENCES[1:]]
 
     await each(case, SERVICES)
 

@@ -19,7 +19,10 @@ def _price(unit: str) -> Any:
 
 def estimate(
     file: Annotated[Path, typer.Argument(help="Transcripts, as chat JSONL or CSV.")],
-    head_start: Annotated[bool, Option("--head-start", help="Count head starts too.")] = False,
+    head_start: Annotated[bool, Option(help="Count head starts.")] = True,
+    http_voice: Annotated[
+        bool, Option("--http-voice", help="The voice takes a request for each sentence.")
+    ] = False,
     ahead: Annotated[
         float,
         Option(metavar="N", help="Work ahead, with N extra model requests for each real one."),
@@ -57,6 +60,7 @@ def estimate(
     figures = estimator.estimate(
         recorded(),
         head_start=head_start,
+        one_context=not http_voice,
         ahead=Settings(ahead=ahead).ahead,
         locale=canonical_locale(locale),
         warm_calls=warm_calls,

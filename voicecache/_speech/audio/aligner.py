@@ -30,6 +30,11 @@ class Aligner:
         self._unplaced = 0
         self._guessed = self._lost = False
 
+    def extend(self, text: str) -> None:
+        """Go on in this text, which begins with the earlier one."""
+        if text is not self._written:
+            self._written, self._text = text, without_tags(text)
+
     def place(self, word: Word) -> list[Mark]:
         """The marks that this word completes."""
         letters = [letter.casefold() for letter in word.text if letter.isalnum()]

@@ -3,18 +3,18 @@
 import asyncio
 import contextvars
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Any
 
-from livekit.agents import APIConnectOptions, APIError, tts
+from livekit.agents import APIConnectOptions, APIError, tts, utils
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT, TimedString
 
 from voicecache import AudioFormat, InputError, ProviderError
 from voicecache._model.context import checked_name
 from voicecache.ports import Audio, Done, SpeechRequest, Word
 from voicecache.runtimes._attributes import Unreadable, digest
-from voicecache.runtimes._unconfirmed import Unconfirmed, padding
 from voicecache.runtimes.livekit._options import Options, describe
 
 #: How far word times may stray from each other and from the audio, in seconds.
@@ -22,12 +22,30 @@ SLACK = 0.05
 _MARKUP = re.compile(r"<[^<>]*>|\[[^\[\]]*\]")
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PluginDialect:
+    """What is known of a provider's streaming plugin."""
+
+    #: Its word times are for the text as written, on one clock, so clauses can be cut out by them.
+    #: Others may time a normalised text, or restart their clock in each chunk.
+    exact_times: bool = False
+    #: It reads an error on its WebSocket as success. Only word times tell the two apart, so
+    #: without them its HTTP route is used.
+    hides_errors: bool = False
+
+
+_DIALECTS = {"Cartesia": PluginDialect(exact_times=True, hides_errors=True)}
+
+
 class OptionsChanged(ProviderError):
     """The plugin no longer has the options that the key was made from. No audio was given."""
 
 
 class Voice:
-    """One plugin, with the options that it had when this was made."""
+    """One plugin, with the options that it had when this was made.
+
+    `warn` is told why speech is not stored.
+    """
 
     def __init__(
         self,
@@ -35,25 +53,25 @@ class Voice:
         revision: str,
         options: Options | None = None,
         connection: APIConnectOptions | None = None,
+        warn: Callable[[str], None] = lambda why: None,
     ) -> None:
         if plugin.num_channels != 1 or not 8000 <= plugin.sample_rate <= 48000:
             raise Unreadable("its audio is not mono at 8 to 48 kHz")
         self.format = AudioFormat(plugin.sample_rate)
         self._plugin = plugin
         self._options = options
+        self._warn = warn
         self._described = describe(plugin, options)
         self._connection = connection or APIConnectOptions(max_retry=0)
         # The plugin finds its HTTP session in a context variable, and a shared fill has none.
         self._variables = contextvars.copy_context()
         self.revision = digest([revision, self._described])
-        able, cartesia = plugin.capabilities, plugin.provider == "Cartesia"
-        # Cartesia marks an error on its WebSocket as done, and the plugin reads that as success.
-        # Only word times tell the two apart, so without them its HTTP route is used.
-        self._streams = able.streaming and (able.aligned_transcript or not cartesia)
-        self._needs_words = cartesia and self._streams
-        # Other plugins may time a normalised text, or restart their clock in each chunk. Their
-        # times are kept as far as they fit, but no clause is cut out by them.
-        self.word_times = self._needs_words
+        able, dialect = plugin.capabilities, _DIALECTS.get(plugin.provider, PluginDialect())
+        streams = able.streaming and (able.aligned_transcript or not dialect.hides_errors)
+        self._needs_words = streams and dialect.hides_errors
+        self.word_times = streams and able.aligned_transcript and dialect.exact_times
+        self.speed = self._described["options"].get("speed")
+        self.synthesize_stream = self._synthesize_stream if streams else None
 
     @property
     def outdated(self) -> bool:
@@ -62,31 +80,42 @@ class Voice:
         except Unreadable:
             return True
 
-    async def synthesize(self, request: SpeechRequest) -> AsyncGenerator[Audio | Word | Done]:
+    def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
+        return self._retried(_Input(request.text, ended=True))
+
+    async def _synthesize_stream(
+        self, request: SpeechRequest, text: AsyncIterator[str]
+    ) -> AsyncGenerator[Audio | Word | Done]:
+        given = _Input("", ended=False)
+        feeding = asyncio.create_task(given.follow(text))
+        try:
+            async with aclosing(self._retried(given)) as items:
+                async for item in items:
+                    yield item
+        finally:
+            await utils.aio.cancel_and_wait(feeding)
+
+    async def _retried(self, given: "_Input") -> AsyncGenerator[Audio | Word | Done]:
         # The plugin's own retries would join partial audio to whole audio.
         retries, started = 0, False
         while True:
             try:
-                async with aclosing(self._attempt(request.text)) as items:
+                async with aclosing(self._attempt(given, retried=retries > 0)) as items:
                     async for item in items:
                         started = True
                         yield item
-                break
+                return
             except APIError as error:
                 if started or not error.retryable or retries >= self._connection.max_retry:
                     raise ProviderError(f"{self._plugin.label} failed") from error
                 await asyncio.sleep(self._connection.retry_interval if retries else 0.1)
                 retries += 1
-        if retries:
-            yield padding(self.format)
-            raise Unconfirmed("it came from a retry")
-        yield Done()
 
-    async def _attempt(self, text: str) -> AsyncGenerator[Audio | Word]:
+    async def _attempt(self, given: "_Input", retried: bool) -> AsyncGenerator[Audio | Word | Done]:
         if self.outdated:
             raise OptionsChanged(f"the options of {self._plugin.label} were changed")
         times, seconds, ended = _Times(), 0.0, False
-        async with self._variables.run(self._open, text) as stream:
+        async with self._variables.run(self._open, given) as stream:
             async for event in stream:
                 # Some plugins take their options when they connect, not when they are asked.
                 if not seconds and self.outdated:
@@ -98,27 +127,50 @@ class Voice:
                 seconds, ended = seconds + frame.duration, event.is_final
                 yield Audio(frame.data.tobytes(), AudioFormat(frame.sample_rate))
         # Status 499 ends a stream with no error, and with no final frame.
-        short = times.fall_short_of(text, seconds)
+        short = times.fall_short_of(given.text, seconds)
         if not ended or (short and self._needs_words):
             raise ProviderError(f"{self._plugin.label} stopped before the end of the text")
+        doubt = None
         if short:
-            yield padding(self.format)
-            raise Unconfirmed("its word times and its audio do not end together with the text")
-        if self._needs_words and not times.reach_end_of(text):
-            yield padding(self.format)
-            raise Unconfirmed(
+            doubt = "its word times and its audio do not end together with the text"
+        elif self._needs_words and not times.reach_end_of(given.text):
+            doubt = (
                 "its word times do not show that it finished; "
                 "with word_timestamps=False it is cached over HTTP"
             )
+        elif retried:
+            doubt = "it came from a retry"
+        if doubt:
+            self._warn(doubt)
+        yield Done(storable=not (doubt or self.outdated))
 
-    def _open(self, text: str) -> tts.SynthesizeStream | tts.ChunkedStream:
+    def _open(self, given: "_Input") -> tts.SynthesizeStream | tts.ChunkedStream:
         once = APIConnectOptions(max_retry=0, timeout=self._connection.timeout)
-        if not self._streams:
-            return self._plugin.synthesize(text, conn_options=once)
-        stream = self._plugin.stream(conn_options=once)
-        stream.push_text(text)
-        stream.end_input()
+        if self.synthesize_stream is None:
+            return self._plugin.synthesize(given.text, conn_options=once)
+        stream = given.stream = self._plugin.stream(conn_options=once)
+        stream.push_text(given.text)
+        if given.ended:
+            stream.end_input()
         return stream
+
+
+@dataclass(slots=True, repr=False)
+class _Input:
+    """The text of a request so far, kept for a retry, and the stream that gets any more."""
+
+    text: str
+    ended: bool
+    stream: tts.SynthesizeStream | None = None
+
+    async def follow(self, deltas: AsyncIterator[str]) -> None:
+        async for delta in deltas:
+            self.text += delta
+            if self.stream is not None:
+                self.stream.push_text(delta)
+        self.ended = True
+        if self.stream is not None:
+            self.stream.end_input()
 
 
 class _Times:

@@ -4,6 +4,7 @@ import asyncio
 import unicodedata
 from collections import Counter
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, tts, utils
@@ -11,7 +12,7 @@ from livekit.agents.types import TimedString
 
 from voicecache import ProviderError, Refused, Sharing, VoiceCacheError
 from voicecache.caches import Piece
-from voicecache.runtimes._unconfirmed import Unconfirmed
+from voicecache.runtimes._unsaid import unsaid
 from voicecache.runtimes.livekit._front import Front
 from voicecache.runtimes.livekit._options import Options
 from voicecache.runtimes.livekit._session import SessionHost
@@ -118,7 +119,10 @@ class _Speech(tts.SynthesizeStream):
     async def _speak(self, emitter: tts.AudioEmitter) -> bool:
         """Say what is left. False means that the voice changed, so the rest needs new keys."""
         owner, reply = self._owner, self._reply
-        voice = Voice(owner._plugin, owner._revision, owner._options, self._connection)
+        warn = partial(reply.call.pass_through, f"some speech of {owner._plugin.label}")
+        voice = Voice(owner._plugin, owner._revision, owner._options, self._connection, warn)
+        if voice.synthesize_stream is not None:
+            owner.prewarm()  # without a cache, it would connect while the model is still writing
         async with reply.speak(
             voice,
             self._text(),
@@ -144,25 +148,22 @@ class _Speech(tts.SynthesizeStream):
         owner, reply, count = self._owner, self._reply, 0
         captions = _Captions(piece, self._seconds, self._said[-1] if self._said else "")
         timed = owner._plugin.capabilities.aligned_transcript
-        try:
-            async for frame in piece:
-                await reply.work_gate.admit()
-                if count % BURST == 0:
-                    emitter.push_timed_transcript(captions.words() if timed else captions.rest())
-                emitter.push(frame)
-                self._seconds += len(frame) / 2 / owner.sample_rate
-                if count % BURST == 0:
-                    await asyncio.sleep(0)
-                count += 1
-        except Unconfirmed as why:
-            reply.call.pass_through(f"some speech of {owner._plugin.label}", str(why))
+        async for frame in piece:
+            await reply.work_gate.admit()
+            if count % BURST == 0:
+                emitter.push_timed_transcript(captions.words() if timed else captions.rest())
+            emitter.push(frame)
+            self._seconds += len(frame) / 2 / owner.sample_rate
+            if count % BURST == 0:
+                await asyncio.sleep(0)
+            count += 1
         emitter.push_timed_transcript(captions.words() + captions.rest(end=self._seconds))
         emitter.flush()
         self._said.append(piece.text)
 
     async def _text(self) -> AsyncIterator[str]:
-        if unsaid := _after("".join(self._received), "".join(self._said)):
-            yield unsaid
+        if rest := unsaid("".join(self._received), "".join(self._said)):
+            yield rest
         async for delta in self._input_ch:
             if isinstance(delta, str):
                 self._received.append(delta)
@@ -175,9 +176,13 @@ class _Captions:
     def __init__(self, piece: Piece, start: float, previous: str) -> None:
         spaced = previous and unicodedata.east_asian_width(previous[-1]) not in "WF"
         self._piece = piece
-        self._text = f" {piece.text}" if spaced else piece.text
+        self._space = " " if spaced else ""
         self._start = self._end = start
         self._words = self._offset = 0
+
+    @property
+    def _text(self) -> str:
+        return self._space + self._piece.text
 
     def words(self) -> list[TimedString]:
         timed = []
@@ -191,17 +196,9 @@ class _Captions:
         return timed
 
     def rest(self, end: float | None = None) -> list[TimedString]:
-        text, self._offset = self._text[self._offset :], len(self._text)
+        begun, text, self._offset = self._offset > 0, self._text[self._offset :], len(self._text)
         if not text:
             return []
         if end is None:
-            return [TimedString(text, self._end)]
+            return [TimedString(text) if begun else TimedString(text, self._end)]
         return [TimedString(text, min(self._end, end), end)]
-
-
-def _after(text: str, said: str) -> str:
-    """What follows `said`, which is the start of `text` apart from spacing and normal form."""
-    text, at = unicodedata.normalize("NFC", text), 0
-    for character in "".join(said.split()):
-        at = text.find(character, at) + 1 or at
-    return text[at:]

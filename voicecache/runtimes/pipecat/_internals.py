@@ -11,6 +11,7 @@ from pipecat.metrics.metrics import LLMTokenUsage
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.processors.frame_processor import FrameDirection
 from pipecat.services.llm_service import LLMService
+from pipecat.services.tts_service import TextAggregationMode, TTSService
 
 from voicecache.runtimes._attributes import outline, plain
 from voicecache.runtimes.pipecat._model_apis import ModelApi, is_pipecats
@@ -220,3 +221,78 @@ class ModelSeam(LLMService[Any]):
     def _watched(self, stream: Any) -> Any:
         run = ModelRun.inside(self)
         return stream if run is None else WatchedStream(stream, run)
+
+
+# Speech
+
+#: What every TTS service must have.
+TTS_MEMBERS = (
+    "_expression_formatter",
+    "_push_text_frames",
+    "_refresh_audio_context",
+    "_reuse_context_id_within_turn",
+    "_skip_text_types",
+    "_stop_frame_timeout_s",
+    "_text_aggregation_mode",
+    "_text_filters",
+    "_text_transforms",
+    "_turn_context_id",
+)
+
+
+def words_enter_history(tts: TTSService) -> bool:
+    """Otherwise Pipecat adds each sentence whole."""
+    return not tts._push_text_frames
+
+
+def patience(tts: TTSService) -> float:
+    """How long a context may be silent before Pipecat would give up on it."""
+    return float(tts._stop_frame_timeout_s)
+
+
+def keep_alive(tts: TTSService, context_id: str) -> None:
+    tts._refresh_audio_context(context_id)
+
+
+def sends_tokens(tts: TTSService) -> bool:
+    return tts._text_aggregation_mode == TextAggregationMode.TOKEN
+
+
+def gives_raw_pcm(tts: TTSService) -> bool:
+    container = getattr(tts, "_output_container", "raw")
+    return (container, getattr(tts, "_output_encoding", "pcm_s16le")) == ("raw", "pcm_s16le")
+
+
+def turn_context(tts: TTSService) -> str | None:
+    """The context that the turn's further sentences will go to, if they share one."""
+    return tts._turn_context_id if tts._reuse_context_id_within_turn else None
+
+
+def speaks_text_unchanged(tts: TTSService) -> bool:
+    changes = tts._text_filters, tts._text_transforms, tts._skip_text_types
+    return not (any(changes) or tts._expression_formatter)
+
+
+def has_own_rate(tts: TTSService) -> bool:
+    return bool(tts._init_sample_rate)
+
+
+def set_previous_text(tts: Any, text: str) -> None:
+    """ElevenLabs over HTTP keeps a word clock and the text so far, and a hit advances neither."""
+    tts._reset_state()
+    tts._previous_text = text
+
+
+async def close_context(tts: Any, context_id: str) -> None:
+    await tts._close_context(context_id)
+
+
+def close_only_requests(tts: Any) -> None:
+    """A change of settings closes the turn's context, of which the vendor never heard."""
+    close = tts._close_context
+
+    async def close_if_opened(context_id: str) -> None:
+        if context_id not in tts.get_audio_contexts():
+            await close(context_id)
+
+    tts._close_context = close_if_opened

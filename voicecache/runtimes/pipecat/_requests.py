@@ -1,4 +1,4 @@
-"""The user's TTS service as a `Synthesizer`.
+"""What a TTS service delivers for one of the cache's requests.
 
 Each request runs in an audio context of its own, which the vendor knows and the pipeline does not.
 `Diverting` sends what the service does with such a context to the request. The turn's context is
@@ -6,10 +6,9 @@ the other way round: it plays what the cache gives it, and the vendor never hear
 """
 
 import asyncio
-import functools
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Any
 
 from pipecat.frames.frames import (
@@ -23,14 +22,15 @@ from pipecat.processors.frame_processor import FrameDirection
 from pipecat.services.tts_service import TTSService
 
 from voicecache import AudioFormat, ProviderError
-from voicecache.ports import Audio, Done, SpeechRequest, Word
-from voicecache.runtimes._attributes import digest, options_of, plain
-from voicecache.runtimes._unconfirmed import Unconfirmed, padding
+from voicecache.ports import Audio, Done, Word
+from voicecache.runtimes.pipecat import _internals
 from voicecache.runtimes.pipecat._vendors import Dialect
 
 _PREFIX = "voicecache-"
 #: Pipecat gives only the start of each word. It is taken to end this long before the next.
 _WORD_GAP = 0.02
+#: A sentence's last word is taken to have ended after this long without audio.
+_QUIET = 0.25
 
 
 class ServiceFailed(ProviderError):
@@ -48,14 +48,19 @@ def is_request(context_id: str | None) -> bool:
 class Request:
     """What the service has delivered for one text, in order."""
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, service: TTSService, dialect: Dialect, expression: dict[str, Any]) -> None:
         self.id = _PREFIX + uuid.uuid4().hex
+        self.expression = expression
+        #: The latest text that the vendor was sent.
+        self.sent = ""
         self.opened = not dialect.opens_contexts
-        self.items: asyncio.Queue[Audio | Word | Done | Exception] = asyncio.Queue()
         #: The task that runs `run_tts`, and whether all audio so far came from it.
         self.task: asyncio.Task[None] | None = None
         self.inline = True
+        self._service = service
         self._dialect = dialect
+        self._items: asyncio.Queue[Audio | Word | Done | Exception | None] = asyncio.Queue()
+        self._text_ended = False
         self._stopped = asyncio.Event()
         self._format: AudioFormat | None = None
         self._seconds = 0.0
@@ -63,14 +68,39 @@ class Request:
         self._origin: float | None = 0.0 if dialect.exact_times else None
         self._timed = True
 
+    async def next(self) -> Audio | Word | Done:
+        while True:
+            # While a model is still writing, a socket has reason to be silent.
+            last = self._word is not None and self.sent.rstrip().endswith(self._word[0])
+            patience = _internals.patience(self._service) if self._text_ended else None
+            limit = patience or (_QUIET if last and self._dialect.socket else None)
+            try:
+                async with asyncio.timeout(limit):
+                    item = await self._items.get()
+            except TimeoutError:
+                if patience:
+                    raise ProviderError("the TTS service went silent before it was done") from None
+                self._end_word(self._seconds)
+                continue
+            if isinstance(item, Exception):
+                raise item
+            if item is not None:
+                return item
+
+    def end_text(self) -> None:
+        self._text_ended = True
+        self._items.put_nowait(None)  # so that `next` starts its patience
+
     def take(self, frame: object) -> None:
         if isinstance(frame, TTSAudioRawFrame):
             if frame.num_channels != 1:
                 raise ProviderError("only mono speech can be cached")
             self.inline &= asyncio.current_task() is self.task
-            format = self._format = AudioFormat(self._dialect.true_rate(frame.sample_rate))
+            format = self._format = AudioFormat(
+                self._dialect.true_rate(self._service, frame.sample_rate)
+            )
             self._seconds += len(frame.audio) / format.bytes_per_second
-            self.items.put_nowait(Audio(frame.audio, format))
+            self._items.put_nowait(Audio(frame.audio, format))
         elif isinstance(frame, ErrorFrame):
             self.fail(ServiceFailed(frame))
 
@@ -89,8 +119,11 @@ class Request:
 
     def confirm(self) -> None:
         """A tested socket appends a stop frame only on success. A failure's is pushed."""
-        if self._dialect.socket:
+        if self._text_ended:
             self.complete()
+        elif self._dialect.socket:  # it expired while a model paused, and its clock will restart
+            self._end_word(self._seconds)
+            self._origin = -self._seconds
         self.stop()
 
     def stop(self) -> None:
@@ -102,30 +135,40 @@ class Request:
         while before != self._seconds and not self._stopped.is_set():
             before = self._seconds
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopped.wait(), self._dialect.patience)
+                await asyncio.wait_for(self._stopped.wait(), _internals.patience(self._service))
         if self._format is None:
             raise ProviderError("the TTS service gave no audio")
-        self._end_word(self._seconds)
-        self.items.put_nowait(padding(self._format))
-        raise Unconfirmed("it does not yield its audio from run_tts")
 
-    def complete(self) -> None:
+    def complete(self, *, storable: bool = True) -> None:
         self._end_word(self._seconds)
-        self.items.put_nowait(Done())
+        self._items.put_nowait(Done(storable=storable))
 
     def fail(self, error: Exception) -> None:
-        self.items.put_nowait(error)
+        self._items.put_nowait(error)
 
     def _end_word(self, end: float) -> None:
-        if self._word is not None and self._timed:
-            text, start = self._word
-            self.items.put_nowait(Word(text, start, max(start, end)))
+        word, self._word = self._word, None
+        if word is not None and self._timed:
+            text, start = word
+            self._items.put_nowait(Word(text, start, max(start, end)))
 
 
 class Diverting(TTSService):
     """Keeps the contexts of requests out of the pipeline."""
 
     _request: Request | None = None
+
+    @property
+    def expression_settings(self) -> dict[str, Any]:
+        """Pipecat may be a sentence ahead of the request."""
+        request = self._request
+        if request is not None and request.task is asyncio.current_task():
+            return request.expression
+        return super().expression_settings
+
+    def get_active_audio_context_id(self) -> str | None:
+        """Vendors use this for keepalives, and for audio whose message names no context."""
+        return self._request.id if self._request else None
 
     def _request_for(self, context_id: str | None) -> Request | None:
         request = self._request
@@ -196,81 +239,3 @@ class Diverting(TTSService):
 
     def _run_vendor(self, text: str, context_id: str) -> AsyncGenerator[Frame | None]:
         return super().run_tts(text, context_id)
-
-
-class ServiceSynthesizer:
-    def __init__(self, service: Diverting, dialect: Dialect, revision: str) -> None:
-        self._service = service
-        self._dialect = dialect
-        # Before the service starts, what it has added to Pipecat's attributes is all configuration.
-        own = {name: it for name, it in vars(service).items() if name not in _pipecats_attributes()}
-        self._built = digest([revision, type(service).__name__, plain(own), dialect.true_rate(0)])
-        # One at a time: a service has one word clock, and expects `run_tts` not to overlap.
-        self._alone = asyncio.Lock()
-        self.word_times = dialect.exact_times
-
-    @property
-    def revision(self) -> str:
-        """Read for each sentence. Pipecat applies a change of settings between sentences."""
-        service = self._service
-        settings = plain([service.settings.given_fields(), service.expression_settings], repr)
-        return digest([self._built, settings, options_of(service, but=_pipecats_attributes())])
-
-    async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
-        service = self._service
-        async with self._alone:
-            live = service._request = Request(self._dialect)
-            sending = live.task = asyncio.create_task(self._send(request, live))
-            item: Audio | Word | Done | None = None
-            try:
-                while not isinstance(item, Done):
-                    item = await self._next(live)
-                    if isinstance(item, Audio):
-                        await service.stop_ttfb_metrics()
-                    yield item
-            finally:
-                service._request = None
-                sending.cancel()
-                await asyncio.wait([sending])
-                with suppress(Exception):  # the socket may be what failed
-                    if isinstance(item, Done):
-                        await service.on_audio_context_completed(live.id)
-                    else:
-                        await service.on_audio_context_interrupted(live.id)
-
-    async def _next(self, live: Request) -> Audio | Word | Done:
-        try:
-            async with asyncio.timeout(self._dialect.patience if self._dialect.socket else None):
-                item = await live.items.get()
-        except TimeoutError:
-            raise ProviderError("the TTS service went silent before it was done") from None
-        if isinstance(item, Exception):
-            raise item
-        return item
-
-    async def _send(self, request: SpeechRequest, live: Request) -> None:
-        try:
-            self._dialect.begin(request)
-            deferred = False  # yielding None is how a service says that its audio comes later
-            async with aclosing(self._service._run_vendor(request.text, live.id)) as frames:
-                async for frame in frames:
-                    deferred |= frame is None
-                    live.take(frame)
-            if self._dialect.socket:
-                await self._dialect.finish(live.id)
-            elif deferred and not live.yielded_audio:
-                await live.run_out()
-            else:
-                live.complete()
-        except Exception as error:
-            live.fail(error)
-
-
-@functools.cache
-def _pipecats_attributes() -> frozenset[str]:
-    """Those of every service, and ours. Some differ in each call, and none shapes the audio."""
-
-    class Bare(TTSService):
-        run_tts = None  # type: ignore[assignment]
-
-    return frozenset({*vars(Bare()), "_cache_host"})

@@ -1,149 +1,120 @@
-"""A TTS service whose sentences go through the speech cache.
+"""A TTS service whose replies go through the speech cache.
 
-Pipecat still aggregates and transforms the text, orders the frames and keeps history. Only
-`run_tts` changes, so a key holds exactly the text that the vendor would have been sent. It returns
-once its sentence is in the turn's audio context, which keeps hits and misses in order.
+Pipecat still aggregates and transforms the text, orders the frames and keeps history, so a key
+holds exactly the text that the vendor would have been sent. `run_tts` only hands each sentence to
+the `ContextSpeech` of its context, of which the vendor never hears.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
+from functools import partial
+from typing import Any
 
 from pipecat.frames.frames import (
     AggregatedTextFrame,
+    CancelFrame,
     EndFrame,
-    ErrorFrame,
     Frame,
     InterruptionFrame,
     LLMFullResponseStartFrame,
     LLMTextFrame,
     SystemFrame,
     TextFrame,
-    TTSAudioRawFrame,
     TTSSpeakFrame,
     TTSStartedFrame,
     TTSStoppedFrame,
+    TTSUpdateSettingsFrame,
 )
 from pipecat.processors.frame_processor import FrameDirection
 from pipecat.services.tts_service import TTSService
-from pipecat.utils.text.base_text_aggregator import TextType
 
-from voicecache import AudioFormat, ProviderError, Refused, Sharing, Source
+from voicecache import ProviderError, Sharing
 from voicecache._call.reply import Reply
 from voicecache._speech.text.normalisation import MAX_TEXT
-from voicecache.caches import Piece
-from voicecache.runtimes._unconfirmed import Unconfirmed
+from voicecache.runtimes.pipecat import _internals
+from voicecache.runtimes.pipecat._context_speech import ContextSpeech
 from voicecache.runtimes.pipecat._gate import GatedTTS
 from voicecache.runtimes.pipecat._playout import Playout
-from voicecache.runtimes.pipecat._requests import (
-    Diverting,
-    ServiceFailed,
-    ServiceSynthesizer,
-    is_request,
-)
-from voicecache.runtimes.pipecat._vendors import dialect_of
-
-#: Languages whose words Pipecat must not join with spaces.
-_UNSPACED = ("zh", "yue", "ja")
-_GATHERED_FRAMES = 25
+from voicecache.runtimes.pipecat._requests import Diverting, is_request
+from voicecache.runtimes.pipecat._voice import Voices
 
 
 class Speaking:
     """The state of a cached service. It is kept apart, so that it cannot clash with a vendor's."""
 
-    def __init__(self, service: Diverting, revision: str, sharing: Sharing) -> None:
-        self.dialect = dialect_of(service)(service)
-        self.synthesizer = ServiceSynthesizer(service, self.dialect, revision)
+    def __init__(self, voices: Voices, sharing: Sharing) -> None:
+        self.voices = voices
         self.sharing = sharing
         self.playout = Playout()
+        self.contexts: dict[str, ContextSpeech] = {}
+        #: The one whose context was opened last.
+        self.latest: ContextSpeech | None = None
         #: The frame whose text is being spoken.
         self.cause: Frame | None = None
-        #: The start of a reply, held back until it is known whether its next clause is stored.
-        self.opening: str | None = None
-        #: The reply so far, and its context.
-        self.said = "", ""
-        #: Its text as it arrived, before Pipecat's filters and transforms.
+        #: The model's text goes to the cache as it comes, until its first sentence has ended.
+        self.previewing = False
+        #: The reply as it arrived, before Pipecat's filters and transforms.
         self.written = ""
-        #: The context that a sentence is being added to, and whether to end it afterwards.
-        self.filling: str | None = None
-        self.ending = False
 
 
 class CachedTTS(GatedTTS, Diverting):
     _cached: Speaking
 
     def _cache_speech(self, revision: str, sharing: Sharing) -> None:
-        self._cached = Speaking(self, revision, sharing)
+        warn = partial(self._cache_host.call.pass_through, type(self).__name__)
+        self._cached = Speaking(Voices(self, revision, warn), sharing)
 
     # Text
 
     async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
         state = self._cached
-        if isinstance(frame, InterruptionFrame):
-            state.opening = None
-            state.playout.clear()
+        if isinstance(frame, CancelFrame):
+            await self._cancel_speech(list(state.contexts.values()))
         elif not isinstance(frame, SystemFrame) and direction is FrameDirection.DOWNSTREAM:
-            if state.opening is not None and type(frame) is LLMTextFrame and not frame.skip_tts:
-                state.opening += frame.text
-                state.written += frame.text
-                await self._play_stored_clauses()
-                return
-            await self._release_opening()
-            state.cause = frame
-            if isinstance(frame, LLMFullResponseStartFrame):
-                state.opening = state.written = ""
-            elif isinstance(frame, TextFrame):
-                state.written = state.written[-MAX_TEXT:] + frame.text
+            self._note(frame)
+        if isinstance(frame, TTSUpdateSettingsFrame | EndFrame):
+            await self._finish_speech(end=isinstance(frame, EndFrame))
         await super().process_frame(frame, direction)
+        if isinstance(frame, InterruptionFrame):
+            state.playout.clear()
+            stale = [speech for speech in state.contexts.values() if not speech.reply.has_floor]
+            await self._cancel_speech(stale)
+        elif isinstance(frame, LLMTextFrame) and state.cause is frame:
+            context_id = _internals.turn_context(self)
+            if state.previewing and context_id is not None:
+                state.previewing = self._speech_for(context_id).preview(frame.text)
 
-    async def _play_stored_clauses(self) -> None:
-        """Pipecat waits for a whole sentence, but a stored clause can play as it arrives."""
-        state, reply = self._cached, self._floor()
-        cache = await reply.call.cache.get()
-        while state.opening:
-            try:
-                length = await cache.speech._stored_clause(
-                    reply.context,
-                    state.synthesizer,
-                    state.opening,
-                    format=AudioFormat(self.sample_rate),
-                    sharing=state.sharing,
-                    gate=reply.gate,
-                )
-            except Refused as refusal:
-                reply.refused(refusal)
-                return
-            if length is None or state.opening is None:
-                return
-            if not length:
-                await self._release_opening()
-                return
-            clause, state.opening = state.opening[:length].strip(), state.opening[length:]
-            frame = AggregatedTextFrame(clause, TextType.SENTENCE, raw_text=clause)
-            await super().process_frame(frame, FrameDirection.DOWNSTREAM)
-
-    async def _release_opening(self) -> None:
-        text, self._cached.opening = self._cached.opening, None
-        if text:
-            await super().process_frame(LLMTextFrame(text), FrameDirection.DOWNSTREAM)
-
-    # Audio
+    def _note(self, frame: Frame) -> None:
+        state = self._cached
+        state.cause = frame
+        if isinstance(frame, LLMFullResponseStartFrame):
+            state.previewing, state.written = _internals.speaks_text_unchanged(self), ""
+        elif isinstance(frame, TextFrame):
+            state.previewing &= isinstance(frame, LLMTextFrame) and not frame.skip_tts
+            state.written = state.written[-MAX_TEXT:] + frame.text
 
     async def run_tts(self, text: str, context_id: str) -> AsyncGenerator[Frame | None]:
-        state, reply = self._cached, self._speaking_reply()
-        state.filling, state.ending = context_id, False
-        try:
-            await self._open_context(context_id)
-            await self._speak_sentence(reply, text, context_id)
-        except Refused as refusal:
-            reply.refused(refusal)
-        except Exception as error:
-            report = error.frame if isinstance(error, ServiceFailed) else _report(error)
-            if report is not None:
-                await self.push_error_frame(report)
-        finally:
-            state.filling = None
-        if state.ending:
-            await self.flush_audio(context_id)
+        state = self._cached
+        if not isinstance(state.cause, TTSSpeakFrame):
+            state.previewing = False
+            # After a reconnection, the sentence that was previewed comes in another context.
+            await self._cancel_speech([it for it in self._previews() if it.id != context_id])
+        speech = self._speech_for(context_id)
+        cause = state.cause
+        speech.reply.written_as(cause.text if isinstance(cause, TTSSpeakFrame) else state.written)
+        await speech.add_sentence(text)
+        if context_id != _internals.turn_context(self):
+            speech.end()
         yield None
+
+    async def cleanup(self) -> None:
+        await self._cancel_speech(list(self._cached.contexts.values()))
+        await super().cleanup()
+
+    def _speech_for(self, context_id: str) -> ContextSpeech:
+        contexts = self._cached.contexts
+        if context_id not in contexts:
+            contexts[context_id] = ContextSpeech(self, context_id, self._speaking_reply())
+        return contexts[context_id]
 
     def _speaking_reply(self) -> Reply:
         """The model's reply if this is its text, and otherwise a reply of the service's own."""
@@ -152,81 +123,71 @@ class CachedTTS(GatedTTS, Diverting):
         replying = own.has_floor and answer.has_floor and not isinstance(cause, TTSSpeakFrame)
         return answer if replying and (cause is None or cause.interruptible) else own
 
-    async def _speak_sentence(self, reply: Reply, text: str, context_id: str) -> None:
-        state = self._cached
-        before = state.said[0] if state.said[1] == context_id else ""
-        state.said = f"{before} {text}".lstrip(), context_id
-        cause = state.cause
-        reply.written_as(cause.text if isinstance(cause, TTSSpeakFrame) else state.written)
-        async with reply.speak(
-            state.synthesizer,
-            text,
-            format=AudioFormat(self.sample_rate),
-            sharing=state.sharing,
-            before=before,
-        ) as utterance:
-            async for piece in utterance:
-                await self._play_piece(reply, piece, context_id)
+    def _previews(self) -> list[ContextSpeech]:
+        return [speech for speech in self._cached.contexts.values() if not speech.announced]
 
-    async def _play_piece(self, reply: Reply, piece: Piece, context_id: str) -> None:
-        playout, rate = self._cached.playout, self.sample_rate
-        playout.begin_piece()
-        try:
-            async for audio in _gathered(piece) if piece.source is Source.HIT else piece:
-                await reply.admit(piece.expires)
-                await self._open_context(context_id)
-                frame = TTSAudioRawFrame(audio, rate, 1, context_id=context_id)
-                await self.append_to_audio_context(context_id, frame)
-                playout.add_audio(context_id, len(audio) / 2 / rate)
-                await self._add_words(playout.words_begun(piece), context_id)
-        except Unconfirmed as why:
-            reply.call.pass_through(type(self).__name__, str(why))
-        await self._add_words(playout.words_left(piece), context_id)
+    async def _finish_speech(self, *, end: bool) -> None:
+        """Say the sentences so far, before the voice changes or the service ends."""
+        self._cached.previewing = False
+        await self._cancel_speech(self._previews())
+        contexts = list(self._cached.contexts.values())
+        for speech in contexts:
+            (speech.end if end else speech.pause)()
+        for speech in contexts:
+            await speech.drain()
+        # No more is coming, and Pipecat would wait for a context that a revocation left open.
+        for context_id in self.get_audio_contexts() if end else ():
+            await super().remove_audio_context(context_id)
 
-    async def _add_words(self, words: list[tuple[str, float]], context_id: str) -> None:
-        if words and self._cached.dialect.words_enter_history:
-            language = str(self.settings.given_fields().get("language")).split("-")[0]
-            await self.add_word_timestamps(words, context_id, language in _UNSPACED)
+    async def _cancel_speech(self, contexts: list[ContextSpeech]) -> None:
+        for speech in contexts:
+            await speech.cancel()
 
-    # The turn's context, which is none of the vendor's business
+    # The turn's context
 
     async def _open_context(self, context_id: str) -> None:
         """Some services leave this to `run_tts`, and Pipecat ends a context that has idled."""
         if not self.audio_context_available(context_id):
             await self.create_audio_context(context_id)
-            await self.append_to_audio_context(context_id, TTSStartedFrame(context_id=context_id))
+            await self._append(context_id, TTSStartedFrame(context_id=context_id))
 
-    async def stop(self, frame: EndFrame) -> None:
-        # No more is coming, and Pipecat would wait for a context that a revocation left open.
-        for context_id in self.get_audio_contexts():
+    async def _append(self, context_id: str, frame: Frame) -> None:
+        await super().append_to_audio_context(context_id, frame)
+
+    async def _end_context(self, context_id: str) -> None:
+        if self.audio_context_available(context_id):
+            await self._append(context_id, TTSStoppedFrame(context_id=context_id))
             await super().remove_audio_context(context_id)
-        await super().stop(frame)
+
+    async def append_to_audio_context(self, context_id: str | None, frame: Any) -> None:
+        speech = self._cached.contexts.get(context_id or "")
+        if not (speech and isinstance(frame, AggregatedTextFrame) and speech.defer(frame)):
+            await super().append_to_audio_context(context_id, frame)
 
     async def on_turn_context_completed(self) -> None:
+        self._cached.previewing = False
+        if speech := self._cached.contexts.get(_internals.turn_context(self) or ""):
+            speech.end()
         await TTSService.on_turn_context_completed(self)  # type: ignore[no-untyped-call]
 
     async def flush_audio(self, context_id: str | None = None) -> None:
         if is_request(context_id):
             await super().flush_audio(context_id)
-        elif not self._speaking_reply().has_floor:
-            # Left to the interruption: three contexts that end in silence disable a service.
-            return
-        elif context_id is not None and self.audio_context_available(context_id):
-            await self.append_to_audio_context(context_id, TTSStoppedFrame(context_id=context_id))
-            await super().remove_audio_context(context_id)
+        elif speech := self._cached.contexts.get(context_id or ""):
+            speech.end()
+        elif context_id is not None and self._speaking_reply().has_floor:
+            await self._end_context(context_id)
 
     async def remove_audio_context(self, context_id: str | None) -> None:
+        request = self._request
         if is_request(context_id):
-            if self._request is not None and self._request.id == context_id:
-                self._request.stop()
-            return
-        if context_id != self._cached.filling:
-            await self.flush_audio(context_id)
+            if request is not None and request.id == context_id:
+                request.stop()
             return
         # A socket was lost, and its service is ending every context. Stored audio may yet play.
-        self._cached.ending = True
-        if self._request is not None:
-            self._request.fail(ProviderError("the connection to the TTS service was lost"))
+        if request is not None and request.sent:
+            request.fail(ProviderError("the connection to the TTS service was lost"))
+        await self.flush_audio(context_id)
 
     async def on_audio_context_interrupted(self, context_id: str) -> None:
         if is_request(context_id):
@@ -237,19 +198,3 @@ class CachedTTS(GatedTTS, Diverting):
             await super().on_audio_context_completed(context_id)
         else:
             self._cached.playout.end_context(context_id)
-
-
-async def _gathered(piece: Piece) -> AsyncIterator[bytes]:
-    """Stored audio in larger frames, as each frame costs a trip through the whole pipeline."""
-    frames: list[bytes] = []
-    async for frame in piece:
-        frames.append(frame)
-        if len(frames) == _GATHERED_FRAMES:
-            yield b"".join(frames)
-            frames = []
-    if frames:
-        yield b"".join(frames)
-
-
-def _report(error: Exception) -> ErrorFrame:
-    return ErrorFrame(f"speech failed: {error}", exception=error)

@@ -8,7 +8,6 @@ import asyncio
 import random
 from typing import Any
 
-from voicecache._speech.latencies import MIN_REPLIES
 from voicecache.testing._simulation.director import Director
 from voicecache.testing._simulation.log import Log
 from voicecache.testing._simulation.runner import run
@@ -258,7 +257,7 @@ class _Plan:
 
     async def direct(self, director: Director) -> None:
         """The callers act side by side. Then the faults stop, and one of them must be answered."""
-        for _ in range(MIN_REPLIES + 2 if self._seasoned else 0):
+        for _ in range(5 if self._seasoned else 0):
             await director.play([Step(do="ask", text="code", caller=self._survivor)])
         await asyncio.gather(*(self._follow(director, steps) for steps in self._threads))
         await director.settle("the faults stop")

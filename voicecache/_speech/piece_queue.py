@@ -1,0 +1,205 @@
+"""Makes an utterance's pieces: finds or requests their audio, and joins each to the one before."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+
+from voicecache._fills.fills import Reader
+from voicecache._model.outcomes import Source
+from voicecache._speech.audio.clip import Clip, Mark
+from voicecache._speech.continuation import Continuation
+from voicecache._speech.head_start import HeadStart, Opening, Remainder, covered
+from voicecache._speech.latencies import Latencies, Latency
+from voicecache._speech.lookup import Phrase, SpeechLookup
+from voicecache._speech.pieces import Piece
+from voicecache._speech.recording import Pace, Recording, Sound
+from voicecache._speech.rendering import Rendering
+from voicecache._speech.request_text import RequestText
+from voicecache._speech.start import as_opening
+from voicecache._speech.text.segmenter import HARD_LIMIT
+from voicecache._storage.vault import Entry
+from voicecache.ports import SpeechRequest, Synthesizer
+
+_Origin = Clip | Reader[bytes | Mark]
+
+
+class PieceQueue:
+    #: Whether the voice has been asked for anything.
+    requested = False
+    #: Seconds of stored audio that come before the first live audio.
+    stored = 0.0
+    #: The first live piece until the reply has begun: its audio, its source, and when it is due.
+    _live: tuple[Recording, Source, Callable[[Latency], float]] | None = None
+    #: The latest piece's audio, while its sentence goes on.
+    _unfinished: Recording | None = None
+    #: An opening that is a piece of its own, with nothing yet to hand over to.
+    _early: HeadStart | None = None
+
+    def __init__(
+        self,
+        lookup: SpeechLookup,
+        synthesizer: Synthesizer,
+        per_call: bool,
+        latencies: Latencies,
+        pace: Pace,
+        before: str,
+    ) -> None:
+        self.ready: deque[Piece] = deque()
+        #: The caller is waiting for the reply's first sound.
+        self.starting = not before
+        self._lookup = lookup
+        self._synthesizer = synthesizer
+        self._per_call = per_call
+        self._latencies = latencies
+        self._pace = pace
+        #: The text of the latest piece, or what the caller heard before the utterance.
+        self._said = before[-HARD_LIMIT:]
+
+    @cached_property
+    def latency(self) -> Latency:
+        return self._latencies.of(self._lookup)
+
+    @property
+    def awaits_opening(self) -> bool:
+        """Whether the next piece would be the reply's first, and could have a head start."""
+        return self.starting and not self._said and self._gives_head_starts()
+
+    def add_silence(self, text: str) -> None:
+        """For text that a synthesizer would answer with nothing."""
+        if text:
+            self._add(text, Recording(Clip(b""), self._lookup.format), Source.COMPUTED)
+
+    def add_opening(self, begun: str, entry: Entry[Clip]) -> None:
+        """The first words of `begun`, to play now. The next piece takes over from them."""
+        self._early, self.starting = self._head_start(entry), False
+        piece = self._add(begun[: self._early.characters], Opening(self._early), Source.HEAD_START)
+        piece.expires, piece._characters = entry.expires, 0  # the next piece counts for it all
+
+    async def add(
+        self, passage: RequestText, *, after: str = "", writing_since: float | None = None
+    ) -> Piece:
+        """`writing_since` is when the passage's first sentence began, if it has not ended."""
+        lookup = self._lookup
+        if not passage.growing:
+            await passage.find_whole(lookup, self._synthesizer.word_times)
+        if (whole := passage.whole) is not None and (entry := whole.entry) is not None:
+            piece = self._join(passage.text, entry.value, Source.HIT)
+            piece.expires = entry.expires
+            piece._told = partial(lookup.count, whole, entry) if whole.shared else None
+            if not self.requested:
+                self.stored += len(entry.value.audio) / lookup.format.bytes_per_second
+        else:
+            piece = await self._request(passage, after, writing_since)
+        if found := (whole or passage.first_missed).found:
+            piece.lookup = found.outcome
+        piece._drop_added_tags(*passage.added)
+        self._said = passage.text[-HARD_LIMIT:]
+        return piece
+
+    def end_sentence(self) -> None:
+        self._unfinished = None
+
+    async def hold_back(self, limit: float) -> None:
+        """Wait until the stored audio covers the wait for the live audio, or that has come."""
+        live, self._live = self._live, None
+        if live is None:
+            return
+        sound, source, due = live
+        start = min(due(await self.latency.loaded()) - self.stored, limit)
+        with suppress(Exception):  # the live piece raises it again, in its place
+            if not isinstance(sound, HeadStart):
+                await sound.wait(start)
+            elif not await sound.hold_back(start):
+                self.ready[-1].source, self.ready[-1].expires = source, math.inf
+
+    def close(self) -> None:
+        self._live = None
+        while self.ready:
+            self.ready.pop()._release()
+
+    async def _request(
+        self, passage: RequestText, after: str, writing_since: float | None
+    ) -> Piece:
+        lookup, context, text = self._lookup, self._lookup.context, passage.text
+        request = SpeechRequest(
+            text=text,
+            locale=context.locale,
+            voice=context.voice,
+            settings=dict(context.voice_settings),
+            format=lookup.format,
+            before=self._said,
+            after=after,
+        )
+        rendering, asked = Rendering(lookup, self._synthesizer, request, passage), self._pace.now()
+        # Later requests may queue behind the first, so only that one is timed.
+        timed = not self.requested and writing_since is None
+        ready = partial(_record, self.latency, text, self._pace, asked) if timed else None
+        reader = lookup.core.fills.open(rendering.job(self._per_call, ready), lookup.gate)
+        try:
+            opening = await self._opening(rendering, passage)
+        except BaseException:
+            reader.close()
+            raise
+        if opening is None:
+            piece = self._join(text, reader, reader.source)
+        else:
+            head = self._unfinished = self._head_start(opening)
+            head.attach(reader)
+            piece = self._add(text, head, Source.HEAD_START)
+            piece.expires, self.stored = opening.expires, covered(opening.value, lookup.format)
+        if self.starting and self.stored and self._unfinished is not None:
+            due = partial(_due, text, asked, writing_since)
+            self._live = self._unfinished, reader.source, due
+        self.requested, piece._told = True, partial(rendering.told, reader)
+        return piece
+
+    async def _opening(self, rendering: Rendering, passage: RequestText) -> Entry[Clip] | None:
+        """Stored audio of a sentence's first words, if it is to play before this rendering."""
+        first = passage.run[0] if passage.run else Phrase("")
+        if self._unfinished is not None or first.fence is None or not self._gives_head_starts():
+            return None
+        if (entry := as_opening(first, self._lookup.format)) is None:
+            phrase = rendering.opening = await self._lookup.find_opening(first.text)
+            entry = phrase.entry if phrase else None
+        return entry if self.awaits_opening else None
+
+    def _join(self, text: str, origin: _Origin, source: Source) -> Piece:
+        """A piece that is joined to whatever of its sentence came before it."""
+        early, self._early = self._early, None
+        if early is not None:
+            early.attach(origin)
+            self._unfinished, rest = early, text[early.characters :].lstrip()
+            piece = self._add(rest, Remainder(early, len(text) - len(rest)), source)
+            piece._characters = len(text)
+            return piece
+        if (previous := self._unfinished) is None:
+            self._unfinished = Recording(origin, self._lookup.format)
+        else:
+            self._unfinished = Continuation(origin, previous, self._lookup.format, self._pace)
+        return self._add(text, self._unfinished, source)
+
+    def _add(self, text: str, sound: Sound, source: Source) -> Piece:
+        lookup = self._lookup
+        self.ready.append(Piece(text, sound, lookup.format, lookup.core.events, self._pace, source))
+        return self.ready[-1]
+
+    def _gives_head_starts(self) -> bool:
+        able = self._lookup.core.settings.head_start and self._synthesizer.word_times
+        return able and not self.latency.unnoticed
+
+    def _head_start(self, opening: Entry[Clip]) -> HeadStart:
+        lookup = self._lookup
+        return HeadStart(opening.value, lookup.format, self._pace, lookup.core.settings.lead)
+
+
+def _record(latency: Latency, text: str, pace: Pace, asked: float) -> None:
+    latency.record_voice(text, pace.now() - asked)
+
+
+def _due(text: str, asked: float, writing_since: float | None, latency: Latency) -> float:
+    """When a request's audio can be expected."""
+    if writing_since is None:
+        return asked + latency.voice(text)
+    return max(asked, writing_since + latency.model()) + latency.voice()
