@@ -13,6 +13,7 @@ from tests.redis_servers import RedisCluster, RedisServer, wait_for
 from tests.stores.support import eventually, read, real_cache, source, step
 from tests.support import SECRET, context
 from voicecache import Settings, StoreError
+from voicecache._storage.redis import durability
 
 BOUND = 0.05
 OTHER_SECRET = "n" * 32
@@ -74,6 +75,58 @@ async def test_a_withdrawal_outlasts_a_flood_of_private_replies(small_url, comma
         await answers.ask(started, ASKED)
         assert await answers.source(started, REWORDED) == "computed"
         assert await answers.source(started, f"hi {ASKED}") == "similar"
+
+
+def evict(server, *kinds):
+    """As an `allkeys` policy may, while another program fills the server."""
+    server.client.delete(*(it for kind in kinds for it in server.client.keys(f"*:{kind}:*")))
+
+
+@pytest.mark.parametrize("then_rolled_back", [False, True])
+async def test_orders_that_no_process_remembers_stop_sharing_and_matching(
+    redis_server, command, caplog, then_rolled_back
+):
+    url = redis_server.url
+    async with answers.open_answers(url) as earlier:
+        await step(earlier, "Erased.", subject="ann")
+        assert await shares(earlier)
+    await command(url, "answers", "withdraw", REWORDED, "--tenant", "acme")
+    await command(url, "sharing", "off")
+    evict(redis_server, "switch", "withdrawal")
+    if then_rolled_back:
+        redis_server.client.save()
+        await command(url, "purge", "--tenant", "acme", "--subject", "ann", "--yes")
+        redis_server.kill()
+        redis_server.start()
+    for _ in range(2):
+        async with answers.open_answers(url) as started:
+            assert not await shares(started)
+            await answers.ask(started, ASKED)
+            assert await answers.source(started, f"{REWORDED}!") != "similar"
+            assert (await step(started, "New.", subject="ann"))[1] == "New."
+    assert "run `voicecache sharing on`" in caplog.text
+    await command(url, "sharing", "on")
+    async with answers.open_answers(url) as started:
+        assert await shares(started)
+        assert await answers.source(started, f"hi {ASKED}") == "similar"
+
+
+async def test_a_process_that_remembers_the_journal_restores_it_for_one_that_does_not(redis_server):
+    url = redis_server.url
+    async with real_cache(url, purge_bound=600) as worker:
+        await step(worker)
+        evict(redis_server, "switch")
+        async with real_cache(url) as started:
+            assert not await shares(started)
+    async with real_cache(url) as started:
+        assert await shares(started)
+
+
+async def test_workers_that_start_before_a_new_redis_share(redis_server):
+    redis_server.kill()
+    async with real_cache(redis_server.url) as one, real_cache(redis_server.url) as two:
+        redis_server.start()
+        await asyncio.gather(*(eventually(lambda it=it: shares(it), 20) for it in (one, two)))
 
 
 @pytest.mark.parametrize("small_url", ["sqlite", "volatile-lfu"], indirect=True)
@@ -204,6 +257,34 @@ async def test_a_plain_restart_keeps_the_switch_and_withdrawals(history, command
         assert await answers.source(started, REWORDED) == "computed"
 
 
+async def test_an_order_is_saved_before_it_reports_success(redis_server, command):
+    redis_server.client.config_set("save", "3600 1")
+    await command(redis_server.url, "sharing", "off")
+    redis_server.kill()
+    redis_server.start()
+    async with real_cache(redis_server.url) as started:
+        assert not await shares(started)
+
+
+async def test_an_order_fails_until_the_replicas_have_it(redis_server, tmp_path, monkeypatch):
+    monkeypatch.setattr(durability, "TIMEOUT", 0.3)
+    with RedisServer(tmp_path / "replica") as replica:
+        replica.client.replicaof("127.0.0.1", redis_server.port)
+        wait_for(lambda: replica.client.info("replication")["master_link_status"] == "up")
+        async with real_cache(redis_server.url) as cache:
+            replica.pause()
+            with pytest.raises(StoreError, match="in force, but"):
+                await cache.set_sharing(False)
+            assert not await shares(cache)
+            replica.resume()
+            monkeypatch.undo()
+            await cache.set_sharing(False)
+        redis_server.kill()
+        replica.client.replicaof("NO", "ONE")
+        async with real_cache(replica.url) as started:
+            assert not await shares(started)
+
+
 @pytest.mark.parametrize("off", [True, False])
 async def test_after_a_flush_sharing_is_as_it_was(redis_server, off):
     async with real_cache(redis_server.url, purge_bound=BOUND) as worker:
@@ -313,8 +394,8 @@ async def test_a_corrupt_file_is_set_aside_and_rebuilt(tmp_path, command, caplog
     async with real_cache(url, memory_bytes=0) as cache:
         await is_back(cache)
     [aside] = tmp_path.glob("cache.db.corrupt-*")
-    [error] = [it.getMessage() for it in caplog.records if it.levelname == "ERROR"]
-    assert str(aside) in error
+    error, *advice = [it.getMessage() for it in caplog.records if it.levelname == "ERROR"]
+    assert str(aside) in error and len(advice) == (damage != "an index")
     async with real_cache(url) as started:
         salvaged = damage == "an index" and not off
         assert await shares(started) is salvaged

@@ -11,7 +11,7 @@ from tests.answers import support as answers
 from tests.docs_examples import blocks, run_block
 from tests.stores.support import read, real_cache, source, step
 from tests.support import SECRET, context, speak
-from voicecache import StoreError
+from voicecache import Settings, StoreError
 from voicecache.ports import Audio, Done, Word
 
 FIXED = Path(__file__).parent / "formats"
@@ -83,13 +83,40 @@ async def test_a_switch_and_a_withdrawal_of_format_1_hold(restore):
     url, clock = restore("1-controls"), lambda: WRITTEN + 60
     with pytest.raises(StoreError, match="another secret"):
         await real_cache(url, secret="n" * 32, clock=clock).__aenter__()
-    async with answers.open_answers(url, cache={"clock": clock}) as cache:
+    settings = Settings(lookup_timeout=5)
+    async with answers.open_answers(url, cache={"clock": clock, "settings": settings}) as cache:
         off = await source(cache, "Welcome.", tts=Voice(), sharing="tenant", subject="other")
         await cache.set_sharing(True)
         assert (off, await exercise(cache)) == ("computed", STORED)
         await answers.ask(cache, "where is the station")
         assert await answers.source(cache, "hi where is the station") == "similar"
         assert await answers.source(cache, "um where's the station please") == "computed"
+
+
+@pytest.mark.parametrize("restore", ["redis"], indirect=True)
+async def test_a_withdrawal_of_format_1_outlasts_its_record(restore, session_redis):
+    url, clock = restore("1-controls"), lambda: WRITTEN + 60
+    async with real_cache(url, clock=clock) as cache:
+        await cache.set_sharing(True)
+    session_redis.client.delete(*session_redis.client.keys("*:withdrawal:*"))
+    settings = Settings(lookup_timeout=5)
+    async with answers.open_answers(url, cache={"clock": clock, "settings": settings}) as cache:
+        await answers.ask(cache, "where is the station")
+        assert await answers.source(cache, "hi where is the station") == "similar"
+        assert await answers.source(cache, "um where's the station please") == "computed"
+
+
+@pytest.mark.parametrize("restore", ["redis"], indirect=True)
+async def test_public_speech_of_format_1_outlasts_a_restart_after_the_upgrade(
+    restore, session_redis
+):
+    url, sources = restore("1"), []
+    for _ in range(2):
+        async with real_cache(url, clock=lambda: WRITTEN + 60) as cache:
+            kinds = {kind: usage.entries for kind, usage in (await cache.stats()).items()}
+            sources.append(await source(cache, "Welcome.", tts=Voice(), sharing="tenant"))
+        session_redis.client.script_flush()  # which is how a restart shows
+    assert sources == ["hit", "hit"] and kinds == {"speech": 1}
 
 
 async def test_the_example_of_the_manual_erases_a_subject(redis_url, monkeypatch):

@@ -134,6 +134,7 @@ class VoiceCache:
             self._core.fills.forget()
             self.speech._forget()
             self._events.emit("purge", amount=erased.total)
+            await self._core.vault.journal.make_durable()
         return erased
 
     async def set_sharing(self, on: bool) -> None:

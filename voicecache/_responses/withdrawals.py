@@ -1,5 +1,7 @@
 """Questions that the semantic tier must not match. Writing one down takes no model."""
 
+import asyncio
+
 from voicecache._fills.core import Core
 from voicecache._model.errors import StoreError
 from voicecache._model.keys import BLANK, Keys
@@ -22,17 +24,21 @@ async def withdraw(core: Core, tenant: str, question: str) -> int:
     if not await core.vault.overwrite(record, _RECORD, Entry(None, now, now + TTL)):
         raise StoreError("the store did not take the withdrawal")
     aliases = Selector(keys.tenant(tenant), ALIAS, topic=record.topic)
-    return await core.vault.purge(aliases, dry_run=False)
+    deleted = await core.vault.purge(aliases, dry_run=False)
+    await core.vault.journal.make_durable()
+    return deleted
 
 
 async def is_withdrawn(core: Core, tenant: str, question: str) -> bool:
     """Ask after reading the fence under which the question would be promoted."""
-    record = _key(core.keys, tenant, question)
+    record, journal = _key(core.keys, tenant, question), core.vault.journal
+    asked = asyncio.get_running_loop().time()
     [found] = await core.vault.read_alone([record], [_RECORD])
-    if core.clock() < core.vault.journal.time_of(record.topic) + TTL:
+    current = await core.switch.confirm(asked) is not None
+    if core.clock() < journal.time_of(record.topic) + TTL:
         return True
-    if found.outcome is Lookup.UNAVAILABLE:
-        raise StoreError("the store did not answer")
+    if found.outcome is Lookup.UNAVAILABLE or not (current and journal.complete):
+        raise StoreError("the store cannot say what was withdrawn")
     return found.outcome not in (Lookup.MISSING, Lookup.EXPIRED)
 
 

@@ -38,8 +38,10 @@ class Opened:
     reachable: bool = True
     #: Names the part of the store that holds a key, where parts fail on their own.
     node: Callable[[Key], str] = lambda key: ""
-    #: Gives up to so many of the keys in the store, whoever wrote them.
-    sample: Callable[[int], Awaitable[list[Key]]] | None = None
+    #: Gives up to so many of the keys in the store, of one kind or of any, whoever wrote them.
+    sample: Callable[[int, str | None], Awaitable[list[Key]]] | None = None
+    #: Waits until a crash could no longer undo what has been written.
+    make_durable: Callable[[], Awaitable[None]] | None = None
 
 
 def checked_url(url: str) -> str:
@@ -104,6 +106,7 @@ async def _open_redis(store: object, secret: bytes | None) -> Opened:
         reachable=reachable,
         node=redis.node,
         sample=redis.sample,
+        make_durable=redis.make_durable,
     )
 
 

@@ -191,10 +191,9 @@ class Database:
             self.path.unlink()
             logger.error(
                 "%s is corrupt and starts again. Delete %s once you have no use for it: no purge "
-                "reaches it.%s",
+                "reaches it.",
                 self.path,
                 aside,
-                "" if complete else _LOST_ADVICE,
             )
             if not complete and not any(row[:5] == kept.JOURNAL for row in rows):
                 rows.append((*kept.JOURNAL, 0, float("inf"), 0.0, kept.LOST))
@@ -220,12 +219,6 @@ class Database:
                 os.fsync(draft.fileno())
                 with contextlib.suppress(FileExistsError):
                     os.link(draft.name, self._key_file)
-
-
-_LOST_ADVICE = (
-    " What operators put there may be lost: warm and withdraw again, and if `voicecache stats` "
-    "says that sharing is off, run `voicecache sharing on`."
-)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,9 @@ by taking the later time of each, so no write can undo one. Every process reads 
 it uses the store, remembers the notes, and writes back any that the store has lost. A process
 that finds the store changed under it shares nothing until the others have had time to do that.
 
-The switch and each withdrawal also have a record of their own, so losing either copy is harmless.
+A store that has entries of this release but no journal has lost it. If no running process
+remembers it either, anything may have been ordered, so sharing and matching stop until an operator
+switches sharing on.
 """
 
 import asyncio
@@ -25,6 +27,7 @@ from voicecache._model.outcomes import Lookup
 from voicecache._storage import Opened, kept
 from voicecache._storage.envelope import Envelope
 from voicecache._storage.guarded import GuardedStore
+from voicecache._storage.survey import survey
 from voicecache.ports import Key, Selector
 
 T = TypeVar("T")
@@ -33,6 +36,8 @@ Notes = dict[str, float]
 ON, OFF, _ERASED = "on", "off", "erased "
 #: Noted by whoever finds the journal gone, for those who read it only after its repair.
 _GONE = "gone"
+#: Noted by a process that never saw the missing journal, and in answer by one that did.
+_LOST, _RESTORED = "lost", "restored"
 MAX_NOTES = 2000
 LIFE = 10 * 365 * 86400
 #: The wait for each step where no caller is waiting.
@@ -43,8 +48,13 @@ RECONNECT_SECONDS = 1.0
 IDLE_BOUNDS = 10
 #: It is read again after so much is stored, so that a store that evicts by use never picks it.
 READ_EVERY_BYTES = 2**19
-#: The entries that are tried, to tell whose a store without a journal is.
-SAMPLE, _SAMPLE_BATCH = 500, 20
+#: More erasures than this at once are noted as one, of all the tenant's shared speech.
+MAX_ERASURES = 16
+LOST_ADVICE = (
+    "the store has lost its record of `sharing off` and withdrawals, so nothing is shared or "
+    "matched. Repeat any withdrawals, run `voicecache sharing on`, and warm again. On Redis, set "
+    "maxmemory-policy volatile-lfu, which never evicts that record"
+)
 
 
 class ForeignSecret(StoreError):
@@ -80,7 +90,11 @@ class Journal:
         #: The journal as last read, and its notes if it opened.
         self._stored: tuple[bytes | None, Notes | None] = (None, None)
         self._fence: bytes | None = None
-        self._claimed = self._watching = self._unreadable = False
+        #: The store has been seen with our journal. Until then, no entry is read or stored.
+        self.claimed = opened.exclusive
+        #: The Unix time of the last loss. A purge of an older entry may have been lost with it.
+        self.lost_at = -math.inf
+        self._watching = self._unreadable = self._undurable = False
         self._written = 0
         self._paused_until = -math.inf
         #: When the latest read that was answered was sent.
@@ -89,9 +103,14 @@ class Journal:
     @property
     def sharing(self) -> bool:
         """Whether sharing was on when last seen."""
-        if self._notes and self.time_of(OFF) > self.time_of(ON):
+        if self._notes and (self.time_of(OFF) > self.time_of(ON) or self._is_lost):
             return False
         return not self._unreadable and self.seen >= self._paused_until
+
+    @property
+    def complete(self) -> bool:
+        """False while orders may be missing from it."""
+        return self.claimed and not self._is_lost and self.seen >= self._paused_until
 
     def time_of(self, note: str) -> float:
         return self._notes.get(note, -math.inf)
@@ -122,7 +141,7 @@ class Journal:
         try:
             await self.verify()
         except StoreError as error:
-            if isinstance(error, ForeignSecret) or not self._claimed:
+            if isinstance(error, ForeignSecret) or not self.claimed:
                 raise
 
     def attend(self, written: int = 0) -> bool:
@@ -137,8 +156,8 @@ class Journal:
         return age < self._bound
 
     def hand_over(self) -> None:
-        """Start a last read, so that no note is lost with this process."""
-        if self._has_orders:
+        """Start a last read, so that the journal is not lost with this process."""
+        if self.claimed and not self._opened.exclusive:
             self.attend(READ_EVERY_BYTES)
 
     async def refresh(self) -> None:
@@ -164,6 +183,13 @@ class Journal:
             await self._put(self._switch, sealed)
             self._unreadable = False
         await self._write()
+        self._undurable = True
+
+    async def make_durable(self) -> None:
+        """Call once an order has taken effect, so that it outlasts every process that saw it."""
+        if self._undurable and self._opened.make_durable:
+            await self._opened.make_durable()
+        self._undurable = False
 
     async def before_erasing(self, selectors: Sequence[Selector]) -> None:
         """Note the selectors that reach a pinned entry, which a rollback would bring back."""
@@ -175,6 +201,8 @@ class Journal:
             for topic in (key.topic, None):
                 by_topic.setdefault(topic, []).append(key)
         reaching = [it for it in selectors if any(map(it.matches, by_topic.get(it.topic, ())))]
+        if len(reaching) > MAX_ERASURES:
+            reaching = [Selector(selectors[0].tenant, "speech", BLANK)]
         if reaching:
             await self.publish(*(_ERASED + json.dumps(it) for it in reaching))
 
@@ -196,7 +224,11 @@ class Journal:
 
     @property
     def _has_orders(self) -> bool:
-        return not self._notes.keys() <= {_GONE}
+        return not self._notes.keys() <= {_GONE, _LOST, _RESTORED}
+
+    @property
+    def _is_lost(self) -> bool:
+        return self.lost_at > max(self.time_of(ON), self.time_of(_RESTORED))
 
     def _start_watching(self) -> None:
         if not (self._watching or self._opened.exclusive):
@@ -224,20 +256,23 @@ class Journal:
         if value != self._stored[0]:
             self._stored = value, self._opened_notes(value)
         notes = self._stored[1]
-        gone = self.time_of(_GONE)
-        if self._claimed and notes is None:
+        gone, was_lost = self.time_of(_GONE), self._is_lost
+        if self.claimed and notes is None:
             self.note(_GONE)
         self._merge(notes or {})
+        if self._is_lost and not was_lost:
+            if self.claimed:
+                self.note(_GONE, _RESTORED)
+            else:
+                logger.error(LOST_ADVICE)
         if self._fence is not None and (fence != self._fence or self.time_of(_GONE) > gone):
             self._paused_until = self._monotonic() + self._bound + RECONNECT_SECONDS
-        self._claimed |= notes is not None
+        self.claimed |= notes is not None
         self._fence = fence
         position = None if switch is None else self._envelope.open(self._switch, switch)
         self._unreadable = isinstance(position, Lookup)
         if position is not None and not isinstance(position, Lookup):
             self._merge({ON if position.body == ON.encode() else OFF: position.created})
-        if value == kept.LOST:
-            self.note(OFF)
         self.seen = max(self.seen, sent)
         return True
 
@@ -253,8 +288,9 @@ class Journal:
     def _merge(self, notes: Notes) -> None:
         self._notes.update({name: at for name, at in notes.items() if at > self.time_of(name)})
         if len(self._notes) > MAX_NOTES:
-            newest = sorted(self._notes, key=lambda it: (it in (ON, OFF), self._notes[it], it))
-            self._notes = {name: self._notes[name] for name in newest[-MAX_NOTES:]}
+            ranked = sorted(self._notes, key=lambda it: (_rank(it), self._notes[it], it))
+            self._notes = {name: self._notes[name] for name in ranked[-MAX_NOTES:]}
+        self.lost_at = self.time_of(_LOST)
         if self._has_orders:
             self._start_watching()
 
@@ -262,8 +298,8 @@ class Journal:
         return self._stored[1] != self._notes
 
     async def _write_back(self) -> None:
-        if not self._claimed and await self._patiently(kept.JOURNAL, self._entries_are_foreign):
-            raise self._refused()
+        if not self.claimed:
+            await self._begin()
         stored = self._stored[1] or {}
         undone: dict[str, list[Selector]] = {}
         for name, at in self._notes.items():
@@ -278,25 +314,24 @@ class Journal:
         now, notes = self._clock(), dict(self._notes)
         value = self._head + self._envelope.seal(kept.JOURNAL, encode(notes), now, now + LIFE)
         await self._put(kept.JOURNAL, value)
-        self._stored, self._claimed = (value, notes), True
+        self._stored, self.claimed = (value, notes), True
 
     async def _put(self, key: Key, value: bytes) -> None:
         if not await self._store.put(key, value, LIFE, None):
             raise StoreError("the store did not take the write")
 
-    async def _entries_are_foreign(self) -> bool:
-        """Whether the store holds entries, and none that was tried opens under this secret."""
-        sample, foreign = self._opened.sample, False
-        keys = [key for key in (await sample(SAMPLE) if sample else ()) if key != kept.JOURNAL]
-        for at in range(0, len(keys), _SAMPLE_BATCH):
-            batch = keys[at : at + _SAMPLE_BATCH]
-            answers = await asyncio.gather(*(self._opened.store.get([key]) for key in batch))
-            for key, ([sealed], _) in zip(batch, answers, strict=True):
-                if sealed is not None:
-                    if self._envelope.open(key, sealed) is not Lookup.CORRUPT:
-                        return False
-                    foreign = True
-        return foreign
+    async def _begin(self) -> None:
+        """Make the first notes for a store that has no journal, from what it holds."""
+        found = await self._patiently(kept.JOURNAL, partial(survey, self._opened, self._envelope))
+        if found.foreign:
+            raise self._refused()
+        if found.had_journal or self._stored[0] == kept.LOST:
+            # Another process may have begun both the journal and those entries meanwhile.
+            await self._read(self._patiently)
+            if not self.claimed:
+                self.note(_LOST)
+                logger.error(LOST_ADVICE)
+        self._merge(found.withdrawals)
 
     def _refused(self) -> ForeignSecret:
         self._store.close()
@@ -315,3 +350,8 @@ class Journal:
             raise StoreError("the store does not answer") from None
         self._store.round_trips.append(self._monotonic() - sent)
         return result
+
+
+def _rank(note: str) -> int:
+    """A full journal drops erasures first, and then withdrawals, which have records too."""
+    return 2 if note in (ON, OFF, _LOST, _RESTORED) else not note.startswith(_ERASED)

@@ -130,9 +130,11 @@ class SqliteStore:
         rows = await self._run(self._writes, _rows, query, ENTRY_OVERHEAD, self._clock())
         return {kind: Usage(entries, size) for kind, entries, size in rows}
 
-    async def sample(self, count: int) -> list[Key]:
-        query = f"SELECT {_COLUMNS} FROM entry ORDER BY id DESC LIMIT ?"
-        return [Key(*row) for row in await self._run(self._reads, _rows, query, count)]
+    async def sample(self, count: int, kind: str | None) -> list[Key]:
+        query = (
+            f"SELECT {_COLUMNS} FROM entry WHERE kind = ifnull(?, kind) ORDER BY id DESC LIMIT ?"
+        )
+        return [Key(*row) for row in await self._run(self._reads, _rows, query, kind, count)]
 
     async def aclose(self) -> None:
         if self._used:

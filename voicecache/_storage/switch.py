@@ -37,3 +37,4 @@ class SharingSwitch:
             await self._journal.publish(ON if on else OFF)
         except StoreError as error:
             raise StoreError(f"other processes go on as before: {error}") from error
+        await self._journal.make_durable()

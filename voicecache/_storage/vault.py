@@ -23,7 +23,7 @@ from voicecache._storage import Opened
 from voicecache._storage.envelope import Envelope
 from voicecache._storage.guarded import GuardedStore
 from voicecache._storage.journal import Journal
-from voicecache._storage.kept import Pinnable
+from voicecache._storage.kept import KINDS, Pinnable
 from voicecache._storage.lru import SegmentedLru
 from voicecache.ports import Key, Scannable, Selector
 
@@ -294,7 +294,7 @@ class Vault:
         sent = self._monotonic()
         self.journal.attend()
         values, token = await self._unguarded.get(keys)
-        if purges != self._purges.get(keys[0].tenant):
+        if purges != self._purges.get(keys[0].tenant) or not self.journal.claimed:
             return [UNAVAILABLE] * len(keys)
         fence = self._fence(keys[0], token, sent)
         return [self._open(key, codecs[at], values[at], fence) for at, key in enumerate(keys)]
@@ -321,6 +321,8 @@ class Vault:
         if isinstance(opened, Lookup):
             return Found(opened, None, fence)
         body, created, expires, _ = opened
+        if created < self.journal.lost_at and key.kind not in KINDS:
+            return Found(Lookup.MISSING, None, fence)
         try:
             value = codec.decode_view(body) if codec.decode_view else codec.decode(bytes(body))
         except Exception:

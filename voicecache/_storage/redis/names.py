@@ -24,3 +24,8 @@ def key_of(name: bytes) -> Key | None:
 def shard_name(tag: str, record: str) -> str:
     """The name of a shard's fence, running purges or pins."""
     return f"{PREFIX}:{{{tag}}}:{record}"
+
+
+def pins_beside(name: bytes) -> bytes:
+    """The name of the pins in the shard of another name."""
+    return name.partition(b"}")[0] + b"}:pins"

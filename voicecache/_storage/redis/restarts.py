@@ -21,7 +21,7 @@ from redis.exceptions import ConnectionError, ReadOnlyError, ResponseError
 from voicecache._model.events import logger
 from voicecache._storage import kept
 from voicecache._storage.redis import scripts
-from voicecache._storage.redis.names import PREFIX, key_of
+from voicecache._storage.redis.names import PREFIX, key_of, pins_beside
 
 SCAN_COUNT = 1000
 STEP_TIMEOUT = 5.0
@@ -85,13 +85,25 @@ class Restarts:
                 controls = {it for it in names if (key := key_of(it)) and key.kind in kept.KINDS}
                 await _ask(connection, [("PERSIST", name) for name in controls])
                 if restarted:
-                    shards = groupby(sorted(names), lambda name: name.partition(b"}")[0])
-                    batches = [list(shard) for _, shard in shards]
-                    drops = [("EVAL", scripts.DROP, len(it), *it) for it in batches]
-                    dropped += sum(await _ask(connection, drops))
+                    dropped += sum(await _ask(connection, _drops(names)))
+                else:
+                    await _ask(connection, _adoptions(names))
             await _ask(connection, [("SCRIPT", "LOAD", mark)])
         if dropped:
             logger.warning("Redis restarted or failed over, so %d keys were dropped", dropped)
+
+
+def _drops(names: list[bytes]) -> list[tuple[Any, ...]]:
+    shards = [(pins, list(shard)) for pins, shard in groupby(sorted(names), pins_beside)]
+    return [("EVAL", scripts.DROP, 1 + len(shard), pins, *shard) for pins, shard in shards]
+
+
+def _adoptions(names: list[bytes]) -> list[tuple[Any, ...]]:
+    clip, count = b"}:speech:-:", b"}:audience:-:"
+    clips = [name for name in names if clip in name]
+    return [
+        ("EVAL", scripts.ADOPT, 3, pins_beside(it), it, it.replace(clip, count)) for it in clips
+    ]
 
 
 async def _missing_mark(connection: AbstractConnection) -> str | None:

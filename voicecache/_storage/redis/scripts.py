@@ -29,15 +29,29 @@ return redis.call('SET', KEYS[1], unpack(ARGV))"""
 WRITABLE = """#!lua flags=allow-oom
 return 1"""
 
-#: Deletes and counts KEYS, but for the kept records, which have no expiry.
+#: KEYS[1] holds a shard's pinned entries. Deletes and counts the other KEYS, but for the kept
+#: records: those have no expiry, or were adopted.
 DROP = """#!lua flags=allow-oom
 local dropped = 0
-for _, name in ipairs(KEYS) do
-  if name:sub(-6) == ':fence' or redis.call('PTTL', name) >= 0 then
+for at = 2, #KEYS do
+  local name = KEYS[at]
+  local expires = name:sub(-6) == ':fence' or redis.call('PTTL', name) >= 0
+  local adopted = redis.call('ZSCORE', KEYS[1], name)
+    and redis.call('GETRANGE', name, 0, 2) == 'VC\\1'
+  if expires and not adopted then
     dropped = dropped + redis.call('UNLINK', name)
   end
 end
 return dropped"""
+
+#: 0.1.0 did not mark warmed speech. Its shared clips that no count of hearers explains were warmed
+#: or declared public, so they are listed as pinned. They keep their expiry, as they may be many.
+#: KEYS: the shard's pinned entries, the clip and its count.
+ADOPT = """#!lua flags=allow-oom
+if redis.call('GETRANGE', KEYS[2], 0, 2) == 'VC\\1' and redis.call('EXISTS', KEYS[3]) == 0 then
+  local ends = redis.call('PEXPIRETIME', KEYS[2])
+  if ends > 0 then redis.call('ZADD', KEYS[1], ends, KEYS[2]) end
+end"""
 
 #: A pinned entry has no expiry in Redis, so `volatile` policies do not evict it. KEYS[1] holds the
 #: shard's pinned entries, scored by when they end, and KEYS[2] is the entry to add.

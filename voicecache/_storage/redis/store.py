@@ -14,14 +14,13 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from typing import Any
 
-from redis.exceptions import (
-    NoPermissionError,
-)
+from redis.exceptions import NoPermissionError
 
 from voicecache._model.errors import StoreError
 from voicecache._model.events import logger
 from voicecache._storage import kept
 from voicecache._storage.redis import scripts
+from voicecache._storage.redis.durability import make_durable
 from voicecache._storage.redis.line import LANES, Command, Line, packed_words
 from voicecache._storage.redis.names import PREFIX, key_of, name_of, shard_name, tag_of
 from voicecache._storage.redis.problems import FAILURES, IS_CLUSTER, mistake, problem, store_errors
@@ -153,14 +152,20 @@ class RedisStore:
                         usage[key.kind] = Usage(entries + 1, total + size)
         return usage
 
-    async def sample(self, count: int) -> list[Key]:
+    async def sample(self, count: int, kind: str | None) -> list[Key]:
         found: list[Key] = []
         with store_errors():
-            async for keys in self._scan("*"):
+            async for keys in self._scan("*", (kind, None, None)):
                 found += keys
                 if len(found) >= count:
                     break
         return found[:count]
+
+    async def make_durable(self) -> None:
+        with store_errors():
+            [primaries] = await _all([self._servers.primaries()])
+            for line in primaries:
+                await make_durable(line)
 
     async def aclose(self) -> None:
         await self._servers.aclose()
@@ -178,7 +183,7 @@ class RedisStore:
             if b"cluster_enabled:1" in info and isinstance(self._servers, Server):
                 raise StoreError(IS_CLUSTER)
             if b"maxmemory_policy:allkeys" in info:
-                logger.warning("Redis may evict warmed speech: set maxmemory-policy volatile-lfu")
+                logger.warning("Redis may evict kept records: set maxmemory-policy volatile-lfu")
 
     async def _purge_once(self, doomed: Selection) -> tuple[int, bool]:
         """The number deleted, and whether the doomed entries were hidden throughout."""
