@@ -400,3 +400,5 @@ async def test_a_corrupt_file_is_set_aside_and_rebuilt(tmp_path, command, caplog
         salvaged = damage == "an index" and not off
         assert await shares(started) is salvaged
         assert (await source(started, "Welcome.") == "hit") is salvaged
+        await started.purge("acme", subject="caller-1")
+    assert not aside.exists()

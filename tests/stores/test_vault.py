@@ -243,10 +243,10 @@ async def test_a_queue_that_moves_is_not_taken_for_an_outage():
 async def test_stuck_writes_delay_no_speech_and_are_bounded(monkeypatch):
     class StuckWrites(RemoteStore):
         async def put(self, key, value, **how):
-            if key.kind == "switch":
-                return await super().put(key, value, **how)
-            self.log.append(("put", key))
-            await asyncio.Event().wait()
+            if key.kind != "switch":
+                self.log.append(("put", key))
+                await asyncio.Event().wait()
+            return await super().put(key, value, **how)
 
     monkeypatch.setattr(guarded, "MAX_PENDING_BYTES", 10_000)
     store = StuckWrites(0)

@@ -6,6 +6,7 @@ with a deleted file would never see another's purge or write.
 
 import contextlib
 import os
+import re
 import secrets
 import sqlite3
 import tempfile
@@ -103,6 +104,13 @@ class Database:
         self._secret = secret
         return secret
 
+    def delete_corrupt_copies(self, db: sqlite3.Connection) -> None:
+        """No purge can search them, and they may hold what it erases."""
+        name = re.compile(re.escape(self.path.name) + r"\.corrupt-\d+")
+        for file in self.path.parent.iterdir():
+            if name.fullmatch(file.name):
+                file.unlink(missing_ok=True)
+
     def close(self) -> None:
         while self._connections:
             self._connections.popitem()[1][1].close()
@@ -189,12 +197,7 @@ class Database:
                 time.sleep(0.1)
                 return
             self.path.unlink()
-            logger.error(
-                "%s is corrupt and starts again. Delete %s once you have no use for it: no purge "
-                "reaches it.",
-                self.path,
-                aside,
-            )
+            logger.error("%s is corrupt, and is kept as %s until a purge", self.path, aside)
             if not complete and not any(row[:5] == kept.JOURNAL for row in rows):
                 rows.append((*kept.JOURNAL, 0, float("inf"), 0.0, kept.LOST))
             self.run(_restore, rows)

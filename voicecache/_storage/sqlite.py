@@ -95,6 +95,7 @@ class SqliteStore:
             return count
         await self.delete(list(doomed))
         count += await self._run(self._writes, _finish_purge, selection, now)
+        await self._run(self._writes, self._database.delete_corrupt_copies)
         deadline = time.monotonic() + database.LOCK_SECONDS
         # The log holds the deleted pages until no other process reads an older snapshot.
         while not await self._run(self._writes, _checkpoint, "TRUNCATE"):
