@@ -275,6 +275,16 @@ async def test_wrong_guesses_stay_within_the_budget_across_calls():
 
 
 @virtual
+async def test_what_is_expected_straight_after_an_ask_is_for_the_turn_after_it():
+    async with open_cache(ahead=1) as cache, (shop := Shop(cache)).call() as call:
+        turn = call.ask("a table")
+        call.expect("yes")
+        await turn
+        result = await call.ask("yes")
+    assert (shop.asked[:2], result.ahead.prepared, result.ahead.used) == (["a table", "yes"], 1, 1)
+
+
+@virtual
 async def test_a_failing_model_stops_the_guessing():
     async with open_cache(ahead=1) as cache, (shop := Shop(cache)).call() as call:
         shop.model.script = lambda request: 1 / 0

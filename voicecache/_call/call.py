@@ -67,6 +67,8 @@ class Call:
         self.generation = 0
         #: Rises when the core stops the call's speech. That also ends what outlasts a barge-in.
         self.stops = 0
+        #: How many replies have begun.
+        self.begun = 0
         self.closed = True
         self._replies: weakref.WeakSet[Reply] = weakref.WeakSet()
         #: The present context, and earlier ones whose replies still need their leases renewed.
@@ -122,6 +124,7 @@ class Call:
         ahead: bool = False,
     ) -> Reply:
         """A new reply. `current` adds the host's own view of whether it has the floor."""
+        self.begun += 1
         reply = Reply(self, current, sharing, interruptible and not ahead, ahead)
         self._replies.add(reply)
         return reply

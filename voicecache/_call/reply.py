@@ -63,6 +63,7 @@ class Reply:
         ahead: bool,
     ) -> None:
         self.call = call
+        self.number = call.begun
         self.context = call.context
         #: `NONE` keeps the whole reply out of the caches.
         self.sharing = sharing

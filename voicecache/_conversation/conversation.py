@@ -74,10 +74,7 @@ class Conversation(AheadControls):
         """Speak `text` after whatever is queued. `TENANT` declares that it is not personal."""
         record = Record(None, [Passage([checked_text(text)])])
         declared = checked_sharing(sharing)
-        turn = self._begin(record, Sharing.SUBJECT, lambda run: self._speak(run, text, declared))
-        if self._core.ahead is not None and len(self._runs) == 1:
-            self._core.ahead.agent_says(record.text(None))
-        return turn
+        return self._begin(record, Sharing.SUBJECT, lambda run: self._speak(run, text, declared))
 
     def ask(
         self,
@@ -135,7 +132,7 @@ class Conversation(AheadControls):
         speaking = bool(self._runs)
         self._supersede(Outcome.INTERRUPTED, "barge_in")
         if speaking:
-            self._fell_silent()
+            self._queue_changed()
 
     def switch(self, context: Context) -> None:
         """Use another context from the next turn on: after a login, or for a language or a voice.
@@ -172,6 +169,7 @@ class Conversation(AheadControls):
             self._history.add(record)
             self._advance()
             run.task = self._spawn(self._perform(run, speak))
+            self._queue_changed()
         return Turn(run.result, run.reply.parts)
 
     async def _perform(self, run: Run, speak: _Speak) -> None:
@@ -231,10 +229,10 @@ class Conversation(AheadControls):
             run.reply.played()
         self._advance()
         self._deliver(run, result)
-        self._fell_silent()
+        self._queue_changed()
 
-    def _fell_silent(self) -> None:
-        if self._core.ahead is not None and not self._runs:
+    def _queue_changed(self) -> None:
+        if self._core.ahead is not None:
             self._core.ahead.history_changed()
 
     def _advance(self) -> None:
@@ -321,9 +319,12 @@ class _Host:
 
     async def draft(self) -> tuple[Model, Prompt] | None:
         agent, runs = self._conversation._agent, self._conversation._runs
-        if agent.responder is None:
+        playing = runs[0].record if runs else None
+        # The caller's next words come after whatever is yet to be written or to be begun.
+        if agent.responder is None or len(runs) > 1 or (playing and playing.question is not None):
             return None
-        history = self._conversation._history.before(runs[0].record if runs else None)
+        history = self._conversation._history.before(playing)
+        history = [*history, *playing.messages(None)] if playing else history
         prompt = agent.prompt(self._conversation.context, history)
         return Model(revision=agent.responder.revision), prompt
 

@@ -51,7 +51,7 @@ class Job(Generic[T]):
     identity: tuple[Hashable, ...] | None = None
     #: Its key and fence, under which a call may have prepared it, and for how long that holds.
     slot: tuple[Hashable, Hashable] | None = None
-    max_age: float = 120.0
+    max_age: float = math.inf
     action: str = "speak"
     #: The provider is the caller's own, so it keeps the caller's context variables. It may die
     #: with that call, so a reader who joined carries on with its own job if it has had nothing.

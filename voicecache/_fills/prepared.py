@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from voicecache._fills.fills import Fill, Job, Reader
 
 MAX_HELD = 32
+MAX_AGE = 120.0
 
 #: Told the preparing reply's lineage, the kind, "prepared", "used" or "wasted", and seconds saved.
 Report = Callable[[Lineage, str, str, float], None]
@@ -28,7 +29,7 @@ class PreparedFills:
         if job.slot not in self._held:
             return None
         fill = self._held[job.slot][0].fill
-        if fill.error is None and fill.age < job.max_age:
+        if fill.error is None and fill.age < min(job.max_age, MAX_AGE):
             return fill
         self._release(job.slot, "wasted")
         return None

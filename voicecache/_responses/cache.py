@@ -249,6 +249,7 @@ class ResponseCache:
             max_size=MAX_STEP,
             identity=(key, fence) if key and not offers_writes else None,
             slot=key and (key, fence),
+            max_age=core.settings.response_ttl,
             per_call=per_call,
         )
         reader = core.fills.open(job, gate)

@@ -44,14 +44,19 @@ class WorkAhead:
         #: The request that the caller's words will be added to.
         self._base: asyncio.Task[tuple[Model, Prompt] | None] | None = None
         self._counted = -1
+        #: How many replies had begun when the application last said what it expects.
+        self._expected_after = 0
         self._wording = self._rules()
         self._chooser = Chooser(self._wording)
 
     # What the host reports
 
-    def agent_says(self, text: str, after: tuple[Model, Prompt] | None = None) -> None:
+    def agent_says(self, text: str, after: tuple[Model, Prompt]) -> None:
         """All of a reply's text is known, and is about to play. `after` is its request."""
-        self._rebase(text, after)
+        model, prompt = after
+        if not self._call.hosted:  # what one `ask` declares does not hold for the next
+            model = Model(revision=model.revision)
+        self._rebase(text, (model, prompt))
 
     def history_changed(self) -> None:
         """The agent has finished or was interrupted, and the host's history shows it."""
@@ -64,7 +69,7 @@ class WorkAhead:
 
     def expect(self, utterances: Sequence[str]) -> None:
         """What the application thinks that the caller will say next."""
-        self._chooser.expected = utterances
+        self._chooser.expected, self._expected_after = utterances, self._call.begun
         self._reconsider()
 
     def greet(self, first: Sequence[Message] | None, reads: Mapping[str, object]) -> None:
@@ -89,6 +94,7 @@ class WorkAhead:
             task.cancel()
         self._base, self._recalled, self._wording = None, None, self._rules()
         self._chooser.wording = self._wording
+        self._chooser.hear("", final=False)  # they may have been another person's words
 
     async def aclose(self) -> None:
         self.drop()
@@ -110,7 +116,9 @@ class WorkAhead:
             self._drop_steps(but=step.preparation if step else None)
             self._learn(habits, reply, prompt)
             self._tally, self._base, self._recalled = Tally(), None, None
-            self._chooser = Chooser(self._wording)
+            expected, self._chooser = self._chooser.expected, Chooser(self._wording)
+            if self._expected_after >= reply.number:  # it is meant for the next turn
+                self._chooser.expected = expected
         self._claimed.add(same)
         if step is None:
             return None
