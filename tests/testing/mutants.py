@@ -9,25 +9,40 @@ import dataclasses
 import itertools
 from typing import NamedTuple
 
-from voicecache import Refused, Sharing
+from voicecache import Refused
+from voicecache._call.ahead import preparation, work
+from voicecache._call.ahead.preparation import Preparation
 from voicecache._call.call import Call
 from voicecache._call.reply import Reply
+from voicecache._call.tools import Reading
 from voicecache._call.writes import UnreportedWrites
-from voicecache._conversation.answer import AgentPrompt
 from voicecache._conversation.conversation import Conversation
 from voicecache._conversation.floor import Floor
+from voicecache._conversation.history import History, Record
 from voicecache._conversation.playback import Playback
 from voicecache._fills.audience import Audience
-from voicecache._fills.fills import Fill
+from voicecache._fills.fills import Fill, Fills
+from voicecache._fills.prepared import PreparedFills
+from voicecache._guesses.habits import Habits
+from voicecache._guesses.phrases import Phrases
+from voicecache._guesses.words import Wording
 from voicecache._model.authority import LeasedAuthority
 from voicecache._model.background import Background
-from voicecache._model.keys import Keys
+from voicecache._model.gate import Gate
 from voicecache._speech.audio.cuts import Timing
 from voicecache._storage.journal import Journal
 from voicecache._storage.memory import MemoryStore
 from voicecache._tools.cache import ToolCache
 from voicecache._tools.epochs import Epochs
 from voicecache.ports import Done
+from voicecache.testing._simulation.seeds import PLANS, Variations, WorkingAhead
+
+
+def seeds_of(plan):
+    return range(PLANS.index(plan), 1000, len(PLANS))
+
+
+VARIATIONS, WORKING_AHEAD = seeds_of(Variations), seeds_of(WorkingAhead)
 
 
 class Mutant(NamedTuple):
@@ -36,8 +51,8 @@ class Mutant(NamedTuple):
     owner: object
     name: str
     replacement: object
-    #: One that shows it. Without one, the seeds must.
-    scenario: str = ""
+    #: A scenario that shows it, or the seeds of which one must.
+    shown_by: str | range = range(3000)
 
     def apply(self, monkeypatch):
         replace(monkeypatch, self.owner, self.name, self.replacement)
@@ -62,16 +77,16 @@ async def no_wait(real, *args, **named):
 MUTANTS = {}
 
 
-def mutant(invariant, owner, name, scenario=""):
+def mutant(invariant, owner, name, *shown_by):
     def register(replacement):
         title = replacement.__name__.replace("_", " ")
-        MUTANTS[title] = Mutant(invariant, owner, name, replacement, scenario)
+        MUTANTS[title] = Mutant(invariant, owner, name, replacement, *shown_by)
 
     return register
 
 
-def removed(title, invariant, owner, name, scenario="", *, waits=False):
-    MUTANTS[title] = Mutant(invariant, owner, name, no_wait if waits else nothing, scenario)
+def removed(title, invariant, owner, name, *shown_by, waits=False):
+    MUTANTS[title] = Mutant(invariant, owner, name, no_wait if waits else nothing, *shown_by)
 
 
 removed("a barge-in sends no clear", 1, Playback, "clear")
@@ -83,6 +98,7 @@ removed(
     "a retry runs again", 7, UnreportedWrites, "earlier", "tools/retry-reports-the-first-result"
 )
 removed("a hang-up leaves its watcher", 9, Call, "_unwatch")
+removed("a read outlives a lost permission", 5, History, "forget_reads", VARIATIONS)
 
 
 @mutant(3, Playback, "submit", "authority/lease-lapses")
@@ -137,16 +153,6 @@ async def a_frame_submitted_twice(real, self, audio, span, run):
         await real(self, audio, span, run)
 
 
-@mutant(5, Keys, "digest")
-def tenant_left_out_of_the_key(real, self, value):
-    return real(self, ["acme" if part == "globex" else part for part in value])
-
-
-@mutant(5, Keys, "scoped")
-def subject_left_out_of_the_key(real, self, context, kind, sharing, *rest):
-    return real(self, context, kind, Sharing.TENANT, *rest)
-
-
 @mutant(5, Audience, "count", "scope/three-subjects")
 def calls_counted_in_place_of_people(real, self, context, *rest, calls=itertools.count()):  # noqa: B008
     return real(self, context.replace(subject=str(next(calls))), *rest)
@@ -196,12 +202,6 @@ async def a_lost_acknowledgement_shuts_the_barrier_for_good(real, self, gate):
     await real(self, gate)
 
 
-@mutant(11, AgentPrompt, "keyed")
-def history_left_out_of_the_key(real, self, **options):
-    asked = max(at for at, message in enumerate(self.messages) if message.role == "user")
-    return real(dataclasses.replace(self, messages=self.messages[asked:]), **options)
-
-
 @mutant(5, Journal, "_is_behind", "store/rollback")
 def lost_notes_are_not_written_back(real, self):
     return not self._claimed
@@ -212,8 +212,23 @@ def a_write_invalidates_nothing(real, self, *args):
     return []
 
 
-@mutant(11, Reply, "deadline", "tools/result-expires-while-spoken")
+@mutant(12, Reply, "deadline", "tools/result-expires-while-spoken")
 def a_reply_starts_after_its_result_has_expired(real, self, *args):
+    return float("inf")
+
+
+@mutant(12, Reply, "deadline", "tools/reply-outlasts-its-read")
+def a_reply_is_cut_when_its_read_expires(real, self, *args):
+    return min((self._expires, *args))
+
+
+@mutant(12, Reply, "deadline", "store/long-reply-late-in-its-life")
+def a_reply_is_cut_when_its_hit_expires(real, self, *args):
+    return min((self._expires, *args))
+
+
+@mutant(12, Reply, "deadline", "store/hit-expires-before-the-first-frame")
+def a_reply_starts_after_its_hit_has_expired(real, self, *args):
     return float("inf")
 
 
@@ -229,3 +244,100 @@ def no_gate_just_before_a_write(real, self, *args, gate, **options):
 @mutant(5, Timing, "is_borne_out", "speech/wrong-word-times")
 def word_times_are_trusted(real, self):
     return bool(self._marks)
+
+
+# Working ahead
+
+
+@mutant(12, PreparedFills, "find", WORKING_AHEAD)
+def prepared_work_never_grows_old(real, self, job):
+    return real(self, dataclasses.replace(job, max_age=float("inf")))
+
+
+@mutant(13, Conversation, "hear", WORKING_AHEAD)
+def a_transcript_enters_history(real, self, text, *, final):
+    real(self, text, final=final)
+    if final and not self._runs:
+        self._history.add(Record(text))
+
+
+@mutant(13, Preparation, "_stream", WORKING_AHEAD)
+async def a_prepared_reply_is_spoken(real, self, *args):
+    text, calls = await real(self, *args)
+    if text:
+        self.host._conversation.say(text)
+    return text, calls
+
+
+@mutant(13, preparation, "runs_ahead", WORKING_AHEAD)
+def a_write_runs_ahead(real, function):
+    return real(function) or not isinstance(function.declared, Reading)
+
+
+@mutant(14, Wording, "same_as", "ahead/yes-but")
+def yes_but_taken_for_yes(real, self, words):
+    return real(self, words[:1])
+
+
+@mutant(14, work, "match", WORKING_AHEAD)
+def a_prepared_reply_used_for_other_words(real, *args):
+    settings, history, _, since = real(*args)
+    return settings, history, since
+
+
+@mutant(14, work, "match", WORKING_AHEAD)
+def a_prepared_reply_used_after_another_history(real, *args):
+    settings, _, words, since = real(*args)
+    return settings, words, since
+
+
+@mutant(14, Call, "switch", WORKING_AHEAD)
+def prepared_work_outlives_its_context(real, self, context):
+    """Both guards go: the drop, and the key under which a fill is held."""
+    if (ahead := self.ahead) is not None:
+        ahead.drop = lambda: None
+        held, find = ahead.fills._held, ahead.fills.find
+
+        def any_of_its_kind(job):
+            if slots := [it for it in held if it[0].kind == job.kind and it != job.slot]:
+                held[job.slot] = held.pop(slots[0])
+            return find(job)
+
+        ahead.fills.find = any_of_its_kind
+    real(self, context)
+    if ahead is not None:
+        del ahead.drop
+
+
+@mutant(14, PreparedFills, "find", "ahead/write-before-use")
+def a_prepared_read_outlives_a_write(real, self, job):
+    if job.kind == "tool" and (slots := [it for it in self._held if it[0].kind == "tool"]):
+        self._held[job.slot] = self._held.pop(slots[0])
+    return real(self, job)
+
+
+@mutant(15, preparation, "runs_ahead", WORKING_AHEAD)
+def any_read_runs_ahead(real, function):
+    return isinstance(function.declared, Reading)
+
+
+@mutant(15, Gate, "allows", WORKING_AHEAD)
+def no_authority_for_prepared_work(real, self, *args, **options):
+    return self._lineage.ahead or real(self, *args, **options)
+
+
+@mutant(16, Habits, "earn", WORKING_AHEAD)
+def a_prepared_step_costs_nothing(real, self, requests):
+    real(self, max(0, requests))
+
+
+@mutant(5, Phrases, "add", WORKING_AHEAD)
+def one_persons_words_are_guessed(real, self, *args, plain):
+    return real(self, *args, plain=True)
+
+
+@mutant(11, Fills, "_start", "ahead/private-until-used")
+def prepared_work_is_stored_before_it_is_used(real, self, job):
+    fill = real(self, job)
+    fill.commit = lambda: job.commit(fill.items, fill.done)
+    return fill

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from voicecache import InputError
 from voicecache._cli import build
 from voicecache.testing._simulation import expectations, loop, runner, scenario_file
+from voicecache.testing._simulation.chart import chart
 from voicecache.testing._simulation.scenario import (
     EVENTS,
     FAULTS,
@@ -92,6 +93,8 @@ def test_a_mismatch_shows_expected_and_actual_and_exits_with_1(saved):
         (GOOD + '[replies]\nhi = "{balance}"', "replies, hi: nothing fills"),
         (GOOD + '[tools.a]\nreturns = "b"\ninvalidates = ["c"]', "tools, a, invalidates"),
         (GOOD + '[callers.ann]\nlocale = "English"', "callers, ann: locale must be"),
+        (GOOD + '[callers.ann]\nencoding = "mulaw"\nrate = 16000', "callers, ann: mu-law"),
+        (GOOD + '[tools.a]\nreturns = "b"\nkind = "write"\nahead = true', "tools, a, ahead"),
         (GOOD + "[settings]\nleed = 1", "settings, leed"),
         (GOOD + "[world]\nvoise = 1", "world, voise: unknown field; did you mean voice"),
         (GOOD + "oops", "not valid TOML"),
@@ -137,6 +140,19 @@ def test_the_report_shows_the_barge_in_the_clear_and_the_discarded_audio(tmp_pat
         browser.close()
     assert left["One two"] < left["barge-in"] == left["clear 1"] < left["clear 1 acknowledged"]
     assert left["One two"] < left["discarded: three four five."]
+
+
+def test_the_timeline_shows_what_was_prepared_used_and_wasted():
+    log = runner.run(scenario_file.load(ROOT / "scenarios/ahead/revised-transcript.toml"))
+    labels = [mark.label for mark in sorted(chart(log, []).marks, key=lambda mark: mark.start)]
+    assert [label for label in labels if label.startswith(("final", "ahead"))] == [
+        "final: fifteen",
+        "ahead: response prepared",
+        "final: fifty",
+        "ahead: response prepared",
+        "ahead: response wasted",
+        "ahead: response used, saved 0.30 s",
+    ]
 
 
 def test_the_manual_names_every_field_and_its_example_passes(saved):

@@ -8,14 +8,16 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.docs_examples import blocks, run_block
-from tests.testing.mutants import MUTANTS
+from tests.testing import mutants
+from tests.testing.key_mutants import KEY_MUTANTS
 from voicecache._cli import build
-from voicecache.testing._simulation import generator, oracle, runner, scenario_file, sweep
+from voicecache.testing._simulation import oracle, runner, scenario_file, seeds, sweep
 from voicecache.testing._simulation.campaign import Campaign
 from voicecache.testing._simulation.scenario import Scenario
 from voicecache.testing._simulation.violation import INVARIANTS
 
 ROOT = Path(__file__).parents[2]
+MUTANTS = mutants.MUTANTS | KEY_MUTANTS
 
 
 def invoke(*arguments):
@@ -62,10 +64,10 @@ def test_seeds_replay_exactly_in_another_process_and_in_any_order(tmp_path):
 def test_a_mutant_is_caught(name, monkeypatch):
     mutant = MUTANTS[name]
     mutant.apply(monkeypatch)
-    if mutant.scenario:
-        logs = [runner.run(scenario_file.load(ROOT / f"scenarios/{mutant.scenario}.toml"))]
+    if isinstance(mutant.shown_by, str):
+        logs = [runner.run(scenario_file.load(ROOT / f"scenarios/{mutant.shown_by}.toml"))]
     else:
-        logs = map(generator.simulate, range(3000))
+        logs = map(seeds.simulate, mutant.shown_by)
     assert any(mutant.invariant in dict(oracle.judge(log)) for log in logs)
 
 
@@ -98,7 +100,7 @@ def test_cached_and_uncached_runs_speak_the_same_words(word_times):
                 {"do": "hang_up", "caller": caller},
             )
         ]
-        fields = generator.simulate(0).scenario.model_dump(include={"title", "replies", "tools"})
+        fields = seeds.simulate(2).scenario.model_dump(include={"title", "replies", "tools"})
         for tool in fields["tools"].values():
             tool["ttl"] = 60
         fields |= {

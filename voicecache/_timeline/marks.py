@@ -50,6 +50,13 @@ class Timeline:
             tone = "plain" if event.outcome == "stored" else "alarm"
             verb = "stored" if event.outcome == "stored" else f"not stored: {event.outcome}"
             self.marks.append(Mark("caches", f"{event.kind} {verb}", now, tone=tone))
+        elif event.name == "ahead":
+            label, saved = f"ahead: {event.kind} {event.outcome}", event.seconds
+            if event.outcome == "used":
+                self.marks.append(Mark("caches", f"{label}, saved {saved:.2f} s", now, tone="good"))
+            else:
+                tone = "discarded" if event.outcome == "wasted" else "wait"
+                self.marks.append(Mark("caches", label, now, tone=tone))
         elif event.name == "purge":
             self.marks.append(Mark("caches", f"purged {event.amount}", now, tone="alarm"))
 

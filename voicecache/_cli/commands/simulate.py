@@ -29,7 +29,7 @@ def simulate(
         ),
     ] = None,
 ) -> None:
-    """Simulate calls under seeded faults, and check the eleven invariants."""
+    """Simulate calls under seeded faults, and check the sixteen invariants."""
     from voicecache._timeline.page import render
     from voicecache.testing._simulation.campaign import Campaign
 

@@ -50,16 +50,18 @@ class Records:
             told = (context.tenant, context.subject)
             record = Request("tool", call, name, log.now(), told, TURN.get())
             record.idempotency_key, record.fault = key, fault.fault
+            record.context = context
+            record.argument = next(iter(arguments.model_dump().values()), "")
             log.requests.append(record)
             rejects = fault.fault == "rejects" and spec.kind == "write"
             # A read answers with what was true when it began, and a write lands when it ends.
-            record.value = self._value(context, name, spec)
+            record.value = self._value(context, record, spec)
             try:
                 await stage.take(f"tool {spec.kind}", (call.caller,), stage.world.tool, fault)
             finally:
                 if spec.kind == "write" and not rejects:
                     self._apply(context, name, spec)
-                    record.applied, record.value = log.now(), self._value(context, name, spec)
+                    record.applied, record.value = log.now(), self._value(context, record, spec)
                 record.ended = log.now()
             if rejects:
                 raise WriteRejected("that is not possible")
@@ -75,6 +77,7 @@ class Records:
                 log.confirmations.append((TURN.get(), name, log.now()))
             return fault.fault != "declines"
 
+        run.__doc__ = spec.description
         model = _arguments(tuple(spec.requires))
         common: dict[str, Any] = {
             "name": name,
@@ -83,7 +86,8 @@ class Records:
             "timeout": _TOOL_TIMEOUT,
         }
         if spec.kind == "read":
-            return Tool.read(model, ttl=spec.ttl, sharing=spec.sharing, **common)(run)
+            common |= {"ttl": spec.ttl, "sharing": spec.sharing, "ahead": spec.ahead}
+            return Tool.read(model, **common)(run)
         return Tool.write(
             model, confirm=confirm, invalidates=spec.invalidates, scope=spec.sharing, **common
         )(run)
@@ -93,10 +97,12 @@ class Records:
             shared = Sharing.TENANT in (spec.sharing, self._stage.log.scenario.tools[tool].sharing)
             self._writes[context.tenant, tool, "-" if shared else context.subject] += 1
 
-    def _value(self, context: Context, name: str, spec: ToolSpec) -> str:
+    def _value(self, context: Context, run: Request, spec: ToolSpec) -> str:
+        name = run.about
         writes = sum(self._writes[context.tenant, name, who] for who in {context.subject, "-"})
         values = {"tenant": context.tenant, "subject": context.subject, "locale": context.locale}
-        return replies.filled(spec.returns, values | {"writes": str(writes)})
+        values |= {"writes": str(writes), "argument": run.argument}
+        return replies.filled(spec.returns, values)
 
 
 class Permissions(LeasedAuthority):

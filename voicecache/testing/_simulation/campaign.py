@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from voicecache._model.outcomes import Outcome
 from voicecache._timeline.marks import Timeline
-from voicecache.testing._simulation import generator, sweep
+from voicecache.testing._simulation import sweep
 from voicecache.testing._simulation.chart import chart
 from voicecache.testing._simulation.expectations import check
 from voicecache.testing._simulation.log import Log
 from voicecache.testing._simulation.oracle import judge
+from voicecache.testing._simulation.seeds import simulate
 from voicecache.testing._simulation.windows import WINDOWS
 
 MAX_FINDINGS = 100
@@ -36,7 +37,7 @@ class Campaign:
 
     def seeds(self, seeds: Iterable[int]) -> None:
         for seed in seeds:
-            self._add(generator.simulate(seed), seed)
+            self._add(simulate(seed), seed)
 
     def sweep(self) -> None:
         for upset in sweep.UPSETS:

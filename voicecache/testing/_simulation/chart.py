@@ -38,6 +38,10 @@ def _step(step: Step, caller: str, time: float) -> Mark | None:
             label = "barge-in" if step.do == "interrupt" else "revoked"
             label += "" if step.pushed else " at the backend"
             return Mark("caller", label, time, tone="alarm", caller=caller)
+        case "hear" | "expect" | "prepare":
+            words = ", ".join(filter(None, [step.text, step.tool, *step.utterances]))
+            label = f"{'final' if step.final else step.do}: {words}".removesuffix(": ")
+            return Mark("caller", label, time, caller=caller)
         case "switch":
             changes = ", ".join(f"{name} = {value}" for name, value in step.context.items())
             return Mark("caller", f"switch: {changes}", time, caller=caller)

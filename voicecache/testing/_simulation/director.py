@@ -22,7 +22,7 @@ from voicecache.testing._simulation.backend import Permissions, Records
 from voicecache.testing._simulation.endpoint import Endpoint
 from voicecache.testing._simulation.log import NEVER, CallLog, Log, Purge, Release, TurnLog
 from voicecache.testing._simulation.providers import Model, Voice
-from voicecache.testing._simulation.scenario import Step
+from voicecache.testing._simulation.scenario import HINTS, Step
 from voicecache.testing._simulation.stage import TURN, Injected, Stage
 from voicecache.testing._simulation.store import SECRET, Connection, Server
 
@@ -52,7 +52,7 @@ class Director:
         self.pending: Pending = []
         self._records = Records(self.stage)
         self._server = Server(self.stage)
-        self._release = Release("1", "1", scenario.tools)
+        self._release = Release("1", "", "1", scenario.tools)
         self._lines: dict[str, _Line] = {}
         self._caches: dict[int, VoiceCache] = {}
         self._stack = AsyncExitStack()
@@ -136,7 +136,7 @@ class Director:
     async def perform(self, step: Step, repetition: int = 1) -> None:
         """It never suspends. What takes time is added to `pending`."""
         caller = step.caller or next(iter(self.contexts))
-        if step.do in ("ask", "say") and caller not in self._lines:
+        if step.do in ("ask", "say", *HINTS) and caller not in self._lines:
             self._lines[caller] = line = self._connect(caller)
             await line.conversation.__aenter__()
         self.act(step, repetition)
@@ -150,6 +150,8 @@ class Director:
         match step.do:
             case "ask" | "say":
                 self._begin_turn(self._lines[caller], step, repetition)
+            case "hear" | "expect" | "prepare":
+                self._hint(self._lines[caller], step)
             case "interrupt" if line:
                 self._supersede(line)
                 line.conversation.interrupt()
@@ -175,12 +177,17 @@ class Director:
                 self.stage.heal()
 
     def _connect(self, caller: str) -> _Line:
-        call = CallLog(caller, self.log.scenario.callers[caller].process, self._release)
+        cast, contexts = (
+            self.log.scenario.callers[caller],
+            [(self.log.now(), self.contexts[caller])],
+        )
+        call = CallLog(caller, cast.process, self._release, cast.format(self.stage.world), contexts)
         self.log.calls.append(call)
         agent = Agent(
             self._caches[call.process],
             responder=Model(self.stage, call),
             synthesizer=Voice(self.stage, call),
+            instructions=call.release.instructions,
             tools=self._records.tools(call),
             authority=self.permissions,
         )
@@ -191,6 +198,18 @@ class Director:
     def _introduce(self, caller: str, context: Context) -> None:
         who, known = (context.tenant, context.subject), self.permissions.callers
         known[who] = tuple(dict.fromkeys((*known.get(who, ()), caller)))
+
+    def _hint(self, line: _Line, step: Step) -> None:
+        conversation, text = line.conversation, step.text or ""
+        line.log.hinted += [text, *step.utterances]
+        if step.do == "hear":
+            conversation.hear(text, final=step.final)
+        elif step.do == "expect":
+            conversation.expect(*step.utterances)
+        else:
+            tools = {step.tool: line.log.release.tools[step.tool]} if step.tool else {}
+            reads = {it: dict.fromkeys(tools[it].requires, replies.ARGUMENT) for it in tools}
+            conversation.prepare(ask=text, reads=reads)
 
     def _begin_turn(self, line: _Line, step: Step, repetition: int) -> None:
         log, call, conversation = self.log, line.log, line.conversation
@@ -235,6 +254,7 @@ class Director:
 
     async def _hang_up(self, line: _Line) -> None:
         self._supersede(line)
+        line.log.hung_up = self.log.now()
         await line.conversation.__aexit__(None, None, None)
         line.endpoint.detach()
         line.log.histories.append((line.conversation.history, line.log.remembered))
@@ -251,7 +271,9 @@ class Director:
         self.contexts[caller] = new
         self._introduce(caller, new)
         if line is not None:
-            if old != new.replace(locale=old.locale, voice=old.voice):
+            line.log.contexts.append((self.log.now(), new))
+            sound = {it: getattr(old, it) for it in ("locale", "voice", "voice_settings")}
+            if old != new.replace(**sound):
                 self._supersede(line)
             if new.subject != old.subject and not old.anonymous:
                 line.log.remembered = []
@@ -281,7 +303,8 @@ class Director:
         if step.tool is None:
             changes: dict[str, Any] = {step.part: step.revision}
         else:
-            update = {"revision": step.revision, "requires": step.requires}
+            given = step.model_fields_set & {"revision", "requires", "description"}
+            update = step.model_dump(include=given)
             tool = release.tools[step.tool].model_copy(update=update)
             changes = {"tools": release.tools | {step.tool: tool}}
         self._release = dataclasses.replace(release, **changes)

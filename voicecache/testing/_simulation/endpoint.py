@@ -11,7 +11,7 @@ from voicecache.testing._simulation.stage import TURN, Activity, Injected, Stage
 
 class Endpoint:
     def __init__(self, stage: Stage, call: CallLog) -> None:
-        self.format = stage.log.format
+        self.format = call.format
         self._stage, self._log, self._loop = stage, stage.log, stage.loop
         self._call = call
         self._callers = (call.caller,)
@@ -44,7 +44,8 @@ class Endpoint:
         start = max(now.time + self._transit, self._runs_out)
         start += fault.seconds if fault.fault == "slow" else 0
         end = start + len(audio) / self.format.bytes_per_second
-        record = Frame(frame, TURN.get(), audio, now, start, end, fault.fault == "fails")
+        record = Frame(frame, TURN.get(), audio, self.format, now, start, end)
+        record.dropped = fault.fault == "fails"
         self._call.frames.append(record)
         if record.turn is not None:
             record.turn.frames.append(record)

@@ -84,6 +84,9 @@ _OF_A_TURN: dict[str, Callable[[TurnLog], object]] = {
     ),
     "writes": lambda turn: turn.result and [write.outcome for write in turn.result.writes],
     "history": _history,
+    "prepared": lambda turn: turn.result and turn.result.ahead.prepared,
+    "used": lambda turn: turn.result and turn.result.ahead.used,
+    "saved": lambda turn: turn.result and round(turn.result.ahead.saved, 3),
 }
 
 

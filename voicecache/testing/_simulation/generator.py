@@ -9,17 +9,24 @@ import random
 from typing import Any
 
 from voicecache.testing._simulation.director import Director
-from voicecache.testing._simulation.log import Log
-from voicecache.testing._simulation.runner import run
+from voicecache.testing._simulation.replies import Script
 from voicecache.testing._simulation.scenario import FAULTS, Scenario, Step
 
 _REPLIES = {
     "hours": "We open at nine, {history} {locale}.",
     "code": "Your code is {history} for today, thanks.",
-    "balance": "Sure. [balance] It is {balance}.",
+    "balance": "Sure. [balance main] It is {balance}.",
+    "savings": "Sure. [balance savings] It is {balance}.",
+    "limit": "Sure. [limit main] It is {limit}.",
+    "again": "It was {balance}.",
     "stock": "[stock] We have {stock}, {model}.",
-    "book": "[book] Booked {book}. [balance] Now {balance}.",
+    "book": "[book] Booked {book}. [balance main] Now {balance}.",
+    "yes": "[book] Done, {book} {history}.",
+    "yes, but later": "Later then, {history}.",
+    "yes?": "Yes what, {history}?",
+    "no": "Fine, {history}.",
 }
+_SCRIPT = Script(_REPLIES)
 _TEXTS = (
     "Thanks, goodbye.",
     "Thanks, {subject}.",
@@ -28,17 +35,26 @@ _TEXTS = (
     "Your code is with {subject}, thanks.",
 )
 _TOOLS: dict[str, dict[str, Any]] = {
-    "balance": {"returns": "{tenant}-{subject}-{writes}", "permission": "account"},
+    "balance": {
+        "returns": "{tenant}-{subject}-{argument}-{writes}",
+        "permission": "account",
+        "requires": ["account"],
+    },
+    "limit": {"returns": "high", "requires": ["account"]},
     "stock": {"returns": "{tenant}-{locale}-{writes}", "sharing": "tenant"},
     "book": {"kind": "write", "returns": "{subject}-{writes}", "invalidates": ["balance", "stock"]},
 }
-_CHANGES: tuple[dict[str, Any], ...] = (
+#: Another value for each part of a context that can change in a call.
+CHANGES: tuple[dict[str, Any], ...] = (
     {"locale": "en-GB"},
     {"voice": "bo"},
+    {"voice_settings": {"speed": 1.1}},
     {"permissions": []},
+    {"permissions": ["account", "admin"]},
     {"source_revision": "s2"},
     {"policy_revision": "p2"},
     {"subject": "eve", "anonymous": False},
+    {"anonymous": True},
 )
 _TROUBLES = ("barge-in", "revoke", "purge", "switch", "policy", "deploy", "hang_up", *FAULTS)
 _TROUBLES += ("stop_sharing", "purge", "store", "sink", "clear acknowledgement")
@@ -55,15 +71,33 @@ _FAVOURED = {
 _RECOVERY = 2.0
 
 
-def simulate(seed: int) -> Log:
-    plan = _Plan(seed)
-    return run(plan.scenario, plan.direct)
+class Plan:
+    """Callers who talk side by side, and are upset in mid-turn."""
 
-
-class _Plan:
     def __init__(self, seed: int) -> None:
-        self._random = chance = random.Random(seed)
-        self._pick = chance.choice
+        self._random = random.Random(seed)
+        self._pick = self._random.choice
+        self._choose_themes()
+        self._callers = self._cast()
+        self._survivor = self._pick(list(self._callers))
+        self._threads = [
+            [Step.model_validate({"caller": name} | step) for step in self._steps(name)]
+            for name in self._callers
+        ]
+        self.scenario = Scenario.model_validate(
+            {
+                "title": f"Seed {seed}",
+                "callers": self._callers,
+                "replies": _REPLIES,
+                "tools": {name: self._tool(fields) for name, fields in _TOOLS.items()},
+                "world": self._world(),
+                "settings": self._settings(),
+                "step": [step for thread in self._threads for step in thread],
+            }
+        )
+
+    def _choose_themes(self) -> None:
+        chance = self._random
         self._troubles = chance.sample(_TROUBLES, self._pick((1, 2, 3, 5)))
         self._troubles += ["barge-in"] * self._pick((0, 1, 2)) + ["revoke"] * self._pick((0, 0, 1))
         # A small repertoire, so that callers often want what another has had.
@@ -88,20 +122,6 @@ class _Plan:
         self._seasoned = self._chorus and chance.random() < 0.1
         if self._seasoned:
             self._questions, self._asks, self._standalone = ["code"], 1.0, 0.0
-        self._callers = self._cast()
-        self._survivor = self._pick(list(self._callers))
-        self._threads = [self._steps(name) for name in self._callers]
-        self.scenario = Scenario.model_validate(
-            {
-                "title": f"Seed {seed}",
-                "callers": self._callers,
-                "replies": _REPLIES,
-                "tools": {name: self._tool(fields) for name, fields in _TOOLS.items()},
-                "world": self._world(),
-                "settings": self._settings(),
-                "step": [step for thread in self._threads for step in thread],
-            }
-        )
 
     def _cast(self) -> dict[str, dict[str, Any]]:
         processes, callers = 1 if self._seasoned else self._pick((1, 2, 3)), {}
@@ -117,7 +137,8 @@ class _Plan:
     def _tool(self, fields: dict[str, Any]) -> dict[str, Any]:
         if fields.get("kind") == "write":
             return fields | {"sharing": self._pick(("subject", "tenant"))}
-        return fields | {"ttl": self._pick((0.3, 1.0, 60.0, 60.0))}
+        ttl, ahead = self._pick((0.3, 1.0, 60.0, 60.0)), self._pick((True, True, False))
+        return fields | {"ttl": ttl, "ahead": ahead}
 
     def _world(self) -> dict[str, Any]:
         pick = self._pick
@@ -156,9 +177,10 @@ class _Plan:
             "look_ahead": pick((1, 3)),
             "lead": 0.06 if "authority" in self._troubles else pick((0.06, 0.2, 0.2, 0.2)),
             "sink_timeout": 0.5,
+            "ahead": pick((0, 0, 0, 1)),
         } | ({"share_after": 1, "speech_ttl": 3600} if self._seasoned else {})
 
-    def _steps(self, caller: str) -> list[Step]:
+    def _steps(self, caller: str) -> list[dict[str, Any]]:
         steps: list[dict[str, Any]] = []
         timing: dict[str, Any] = {"after": self._pick((0.0, 0.0, 0.05, 0.5, 1.5))}
         if self._crowd:
@@ -171,7 +193,7 @@ class _Plan:
                 others = () if fault["part"] == "sink" else self._troubles
                 trouble = self._pick((*others, "barge-in", "revoke"))
                 timing = {"after": 0.0}
-            steps.append(wanted | timing)
+            steps += self._lead_up(caller, wanted, timing)
             moment = self._moment(caller, wanted, fault)
             # Often the same again, which finds whatever the upset left in the cache.
             wanted = self._pick((wanted, self._turn(caller)))
@@ -187,7 +209,13 @@ class _Plan:
                 steps += [{"do": "interrupt", "after": 0.1}, wanted | {"after": 0.0}]
         if caller != self._survivor:
             steps.append({"do": "hang_up"})
-        return [Step.model_validate({"caller": caller} | step) for step in steps]
+        return steps
+
+    def _lead_up(
+        self, caller: str, turn: dict[str, Any], timing: dict[str, Any]
+    ) -> list[dict[str, Any]]:
+        """The steps up to a turn, and that turn. The first of them has the `timing`."""
+        return [turn | timing]
 
     def _turn(self, caller: str) -> dict[str, Any]:
         chance = self._random.random
@@ -221,9 +249,10 @@ class _Plan:
             return {"after": self._random.randrange(60) / 100}
         points = ["store read", "store write", "speech request", "speech stream", "authority check"]
         if turn["do"] == "ask":
+            reply = _SCRIPT.reply(turn["text"])
             points += ["model request", "model stream", "model stream"]
-            points += ["tool read"] * 2 * ("[" in _REPLIES[turn["text"]])
-            points += ["confirmation", "tool write"] * 10 * (turn["text"] == "book")
+            points += ["tool read"] * 2 * ("[" in reply)
+            points += ["confirmation", "tool write"] * 10 * ("[book]" in reply)
         if "purge" in self._troubles:  # it matters most while a fill is in flight
             points += [it for it in points if it.endswith("request") or it == "tool read"] * 3
         points += ["full sink"] * 2 * len(points) * (fault.get("fault") == "full")
@@ -239,7 +268,7 @@ class _Plan:
             subject = {"subject": self._callers[caller]["subject"]}
             return [{"do": "purge"} | pick(({}, {}, subject, {"tool": "balance"}))]
         if trouble == "switch":
-            return [{"do": "switch", "context": pick(_CHANGES)}]
+            return [{"do": "switch", "context": pick(CHANGES)}]
         if trouble == "policy":
             adopt = {"do": "switch", "context": {"policy_revision": "p2"}, "after": 0.5}
             return [{"do": "change_policy", "revision": "p2"}, adopt]
@@ -271,7 +300,7 @@ class _Plan:
         director.log.calm = director.log.now()
         turn = self._turn(self._survivor) | {"caller": self._survivor}
         if turn["do"] == "ask" and any(it.ttl < 60 for it in self.scenario.tools.values()):
-            turn["text"] = "hours"  # a result that expires while it is spoken is no fault
+            turn["text"] = "hours"  # a result that expires before it is spoken is no fault
         await director.perform(Step.model_validate(turn))
 
     async def _follow(self, director: Director, steps: list[Step]) -> None:

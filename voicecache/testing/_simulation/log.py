@@ -13,7 +13,7 @@ from voicecache._model.events import Event
 from voicecache._model.outcomes import Sharing, Verdict
 from voicecache._model.settings import Settings
 from voicecache.ports import AudioFormat, Message
-from voicecache.testing._simulation import signal
+from voicecache.testing._simulation import replies, signal
 from voicecache.testing._simulation.scenario import Scenario, Step, ToolSpec
 
 
@@ -32,8 +32,17 @@ class Release:
     """What is deployed when a call begins."""
 
     model: str
+    instructions: str
     voice: str
     tools: dict[str, ToolSpec]
+
+    def offered(self, context: Context, *, standalone: bool = False) -> dict[str, ToolSpec]:
+        return {
+            name: tool
+            for name, tool in self.tools.items()
+            if tool.permission in (None, *context.permissions)
+            and not (standalone and (tool.kind, tool.sharing) != ("read", Sharing.TENANT))
+        }
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +50,7 @@ class Frame:
     number: int
     turn: "TurnLog | None"
     audio: bytes
+    format: AudioFormat
     submitted: Moment
     #: When it played at the endpoint, or would have.
     start: float
@@ -61,6 +71,12 @@ class CallLog:
     caller: str
     process: int
     release: Release
+    format: AudioFormat
+    #: Each context that it has had, and since when.
+    contexts: list[tuple[Moment, Context]]
+    hung_up: Moment = NEVER
+    #: The words that it was told the caller is saying, or may say.
+    hinted: list[str] = field(default_factory=list)
     turns: "list[TurnLog]" = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
     clears: list[Clear] = field(default_factory=list)
@@ -68,6 +84,11 @@ class CallLog:
     remembered: "list[TurnLog]" = field(default_factory=list)
     #: The history as the conversation gave it, each time with those turns.
     histories: "list[tuple[tuple[Message, ...], list[TurnLog]]]" = field(default_factory=list)
+
+    def context_at(self, moment: Moment) -> Context | None:
+        """None before and after the call."""
+        had = (context for since, context in reversed(self.contexts) if since < moment)
+        return next(had, None) if moment < self.hung_up else None
 
 
 @dataclass(slots=True, eq=False)
@@ -91,6 +112,11 @@ class TurnLog:
     def stopped(self) -> Moment:
         return min(self.superseded, self.ended)
 
+    @property
+    def owner(self) -> tuple[str, CallLog | None]:
+        """Whose private entries it may use. An anonymous caller's belong to the call."""
+        return self.context.subject, self.call if self.context.anonymous else None
+
     def __str__(self) -> str:
         return f"turn {self.number} ({self.call.caller}: {self.step.do} {self.text!r})"
 
@@ -105,7 +131,7 @@ class Request:
     about: str
     began: Moment
     #: What the provider was told that its output depends on.
-    told: tuple[str, ...] = ()
+    told: tuple[object, ...] = ()
     #: The turn whose context variables it ran under, which only a write may do.
     turn: TurnLog | None = None
     value: str = ""
@@ -114,6 +140,11 @@ class Request:
     fault: str = ""
     idempotency_key: str = ""
     applied: Moment = NEVER
+    #: For a tool: the context that it saw, and the value of its arguments.
+    context: Context | None = None
+    argument: str = ""
+    #: For the model: the tools whose results it found in earlier turns.
+    recalled: tuple[str, ...] = ()
 
 
 class Heard(NamedTuple):
@@ -168,7 +199,7 @@ class Log:
         self._clock = clock
         self.scenario = scenario
         self.settings = Settings(**scenario.settings)
-        self.format = AudioFormat(signal.RATE, scenario.world.encoding)
+        self.script = replies.Script(scenario.replies)
         self.ticks = signal.ticks_in(scenario.world.word)
         self.steps: list[tuple[Step, str, Moment]] = []
         self.calls: list[CallLog] = []
@@ -206,7 +237,10 @@ class Log:
     def decode(self, frames: list[Frame]) -> list[Heard]:
         runs: list[tuple[int, list[int], list[Frame]]] = []
         remaining, offset = iter(frames), 0
-        for serial, tick, end in signal.read(b"".join([it.audio for it in frames]), self.format):
+        audio = b"".join([it.audio for it in frames])
+        for serial, tick, end in signal.read(audio, frames[0].format) if frames else ():
+            if serial >= len(self.words):
+                continue  # noise, such as audio in another format
             while offset < end:
                 frame = next(remaining)
                 offset += len(frame.audio)

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Outcome, Verdict, WriteOutcome
+from voicecache.testing._simulation import ahead
 from voicecache.testing._simulation.log import NEVER, CallLog, Heard, Log, Moment, Request, TurnLog
-from voicecache.testing._simulation.provenance import Provenance, letters
+from voicecache.testing._simulation.provenance import Provenance
+from voicecache.testing._simulation.replies import letters
 from voicecache.testing._simulation.scenario import WARPS
 from voicecache.testing._simulation.violation import Violation
 
@@ -28,6 +30,7 @@ def _violations(log: Log) -> Iterator[Violation]:
         yield Violation(9, log.stuck)
         return
     yield from (Violation(9, leak) for leak in log.leaks)
+    yield from ahead.spending(log)
     for call in log.calls:
         yield from _order(call)
         yield from _history(call)
@@ -42,6 +45,8 @@ def _violations(log: Log) -> Iterator[Violation]:
             yield Violation(9, f"{turn} has no result")
         elif turn.began > log.calm and turn.result.outcome is not Outcome.COMPLETED:
             yield Violation(10, f"{turn} ended {turn.result.outcome}: {turn.result.reason}")
+        elif turn.frames and turn.result.outcome is Outcome.EXPIRED:
+            yield Violation(12, f"{turn} was ended for its age after it had begun")
     for request in log.requests:
         if request.ended == NEVER:
             yield Violation(9, f"the {request.kind} stream of {request.about!r} was left open")
@@ -51,13 +56,18 @@ def _violations(log: Log) -> Iterator[Violation]:
             yield Violation(5, f"a shared fill ran with the context variables of {request.turn}")
         elif request.kind == "tool":
             yield from _read(log, request)
+        else:
+            yield from ahead.guess(log, request)
 
 
 def _order(call: CallLog) -> Iterator[Violation]:
     latest, clears, sent = 0, call.clears, 0
     for number, frame in enumerate(call.frames, 1):
-        if frame.turn is None or frame.turn.call is not call:
-            yield Violation(5, f"{call.caller} was sent a frame of {frame.turn or 'no turn'}")
+        if frame.turn is None:
+            yield Violation(13, f"{call.caller} was sent a frame of no turn")
+            continue
+        if frame.turn.call is not call:
+            yield Violation(5, f"{call.caller} was sent a frame of {frame.turn}")
             continue
         if frame.number != number or frame.turn.number < latest:
             yield Violation(4, f"frame {frame.number} of {frame.turn} is out of order")
@@ -158,27 +168,49 @@ def _history(call: CallLog) -> Iterator[Violation]:
         played = [turn.result.played_text for turn in turns if turn.result is not None]
         if letters(*said) != letters(*played):
             yield Violation(8, f"{call.caller}'s history holds {said}, but {played} played")
+        held = [message.content for message in history if message.role == "user"]
+        if held != (asked := [turn.text for turn in turns if turn.step.do == "ask"]):
+            yield Violation(13, f"{call.caller}'s history holds {held}, but they said {asked}")
 
 
 def _read(log: Log, read: Request) -> Iterator[Violation]:
-    """A fill is for whoever waits on it, so one of those must be current and allowed."""
-    tenant, subject = read.told
-    waiting = [
-        turn
+    """A fill is for whoever waits on it: a current turn, or a call that is working ahead."""
+    name, (tenant, subject) = read.about, read.told
+
+    def allowed(call: CallLog, context: Context | None) -> bool:
+        return (
+            context is not None
+            and context.tenant == tenant
+            and subject in ("-", context.subject)
+            and name in call.release.offered(context)
+            and not _refusal(log, context, f"tool:{name}", read.began)
+        )
+
+    if any(
+        turn.began < read.began < turn.stopped
+        and log.script.calls(turn.text, name)
+        and allowed(turn.call, turn.context)
         for turn in log.turns
-        if turn.began < read.began < turn.stopped
-        and turn.context.tenant == tenant
-        and subject in ("-", turn.context.subject)
-    ]
-    if all(_refusal(log, turn.context, f"tool:{read.about}", read.began) for turn in waiting):
-        yield Violation(3, f"{read.about} ran for {subject}, for no turn that was allowed it")
+    ):
+        return
+    if not log.settings.ahead:
+        yield Violation(3, f"{name} ran for {subject}, for no turn that was allowed it")
+    elif not read.call.release.tools[name].ahead:
+        yield Violation(15, f"{name}, which may not run ahead, ran for no turn that was allowed it")
+    elif not any(allowed(call, call.context_at(read.began)) for call in log.calls):
+        yield Violation(15, f"{name} ran for {subject}, for no call that was allowed it")
 
 
 def _write(log: Log, write: Request) -> Iterator[Violation]:
     turn, name = write.turn, write.about
-    if turn is None or write.began > turn.stopped:
+    if turn is None:
+        yield Violation(13, f"{name} was dispatched for no turn")
+        return
+    if write.began > turn.stopped:
         yield Violation(1, f"{name} was dispatched after {turn} had lost the floor")
         return
+    if not log.script.calls(turn.text, name):
+        yield Violation(14, f"{name} was dispatched, though {turn} had not asked for it")
     if why := _refusal(log, turn.context, f"tool:{name}", write.began):
         yield Violation(3, f"{turn} dispatched {name} {why}")
     if not any(it[:2] == (turn, name) and it[2] < write.began for it in log.confirmations):

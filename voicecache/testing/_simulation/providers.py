@@ -23,7 +23,6 @@ from voicecache.testing._simulation.stage import TURN, Injected, Stage
 
 T = TypeVar("T")
 
-_PCM = AudioFormat(signal.RATE)
 _CUT_SHORT = ("stalls", "fails", "stops", "truncates")
 #: Longer than any deadline that a scenario is likely to set.
 _STALL_SECONDS = 3600.0
@@ -34,26 +33,25 @@ class Model:
         self.revision = call.release.model
         self._stage = stage
         self._call = call
-        self._replies = replies.by_question(stage.log.scenario.replies)
 
     def respond(self, request: ModelRequest) -> AsyncIterator[str | ToolCall | Done]:
         messages, offered = request.messages, {tool.name: tool for tool in request.tools}
-        asked = max(place for place, it in enumerate(messages) if it.role == "user")
-        question = messages[asked].content
+        log, world = self._stage.log, self._stage.world
+        # A greeting has no question.
+        asked = max((place for place, it in enumerate(messages) if it.role == "user"), default=0)
+        question = messages[asked].content if messages and messages[asked].role == "user" else ""
         answered = sum(it.role == "tool" for it in messages[asked:])
-        template, tool = replies.steps(self._replies[question], offered)[answered]
-        values = _results(messages) | {
-            "history": replies.history_word(messages[:asked]),
-            "locale": request.locale,
-            "model": self.revision,
-        }
-        text = replies.filled(template, values)
+        template, tool, argument = log.script.steps(question, offered)[: answered + 1][-1]
+        history = replies.history_word(messages[:asked])
+        known = {"history": history, "locale": request.locale, "model": self.revision}
+        text = replies.filled(template, _results(messages) | known)
         chunks: list[list[str | ToolCall]] = [[it] for it in re.findall(r"\s*\S+", text)]
         if tool is not None:
-            arguments = dict.fromkeys(offered[tool].parameters.get("required", ()), "given")
+            arguments = dict.fromkeys(offered[tool].parameters.get("required", ()), argument)
             chunks.append([ToolCall(name=tool, arguments=json.dumps(arguments), id="provider-id")])
-        log, world = self._stage.log, self._stage.world
-        record = Request("response", self._call, question, log.now(), (), TURN.get(), text)
+        told = (request.locale, history, *offered)
+        record = Request("response", self._call, question, log.now(), told, TURN.get(), text)
+        record.recalled = tuple(call.name for it in messages[:asked] for call in it.tool_calls)
         fault = self._stage.fault("model", (self._call.caller,))
         return _stream(self._stage, record, fault, chunks, world.model, world.token)
 
@@ -85,14 +83,15 @@ class Voice:
 
     def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
         log, world = self._stage.log, self._stage.world
-        told = (request.locale, request.voice, self.revision)
+        settings, pcm = dict(request.settings), AudioFormat(request.format.rate)
+        told = (request.locale, request.voice, settings, self.revision, self._call.format)
         record = Request("speech", self._call, request.text, log.now(), told, TURN.get())
         fault = self._stage.fault("voice", (self._call.caller,))
         seconds, warp = (log.ticks + 2) / 100, WARPS.get(fault.fault, float)
-        edge = 0.005 / seconds
+        edge, level = 0.005 / seconds, len(request.text) % 3
         chunks: list[list[Audio | Word]] = []
         for place, word in enumerate(request.text.split()):
-            audio = Audio(signal.word(len(log.words), log.ticks, len(request.text) % 3), _PCM)
+            audio = Audio(signal.word(len(log.words), log.ticks, level, pcm.rate), pcm)
             log.words.append((word, record))
             timed = Word(word, warp(place + edge) * seconds, warp(place + 1 - edge) * seconds)
             chunks.append([timed, audio] if self.word_times else [audio])
@@ -124,7 +123,7 @@ async def _stream(
         if fault.fault in ("stalls", "fails"):
             raise Injected(f"the {part} failed")
         if fault.fault == "half a sample":
-            yield cast(T, Audio(b"\0", _PCM))
+            yield cast(T, Audio(b"\0", AudioFormat(record.call.format.rate)))
         record.complete = fault.fault not in (*_CUT_SHORT, "silent", "half a sample")
         if fault.fault != "stops":
             yield stage.done(truncated=fault.fault == "truncates")

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+from voicecache._model import context
 from voicecache._model.events import logger
 from voicecache._tools import epochs
 from voicecache._virtual.loop import Stuck
@@ -60,9 +61,10 @@ class _Errors(logging.Handler):
 
 @contextmanager
 def _repeatable(log: Log) -> Iterator[None]:
-    """Remove the two sources of chance: random epochs, and when the collector happens to run.
+    """Remove the two sources of chance: random names, and when the collector happens to run.
 
-    An epoch enters a key, and the key an entry's lifetime. Collection empties weak tables.
+    An epoch or the name of an anonymous call enters a key, and the key an entry's lifetime.
+    Collection empties weak tables.
     """
     chance, handler = random.Random(0), _Errors(log)
     tokens = SimpleNamespace(token_hex=lambda size: chance.randbytes(size).hex())
@@ -72,7 +74,10 @@ def _repeatable(log: Log) -> Iterator[None]:
     logger.setLevel(logging.ERROR)  # a warning about an injected fault is no news
     logger.propagate = False
     try:
-        with mock.patch.object(epochs, "secrets", tokens):
+        with (
+            mock.patch.object(epochs, "secrets", tokens),
+            mock.patch.object(context, "secrets", tokens),
+        ):
             yield
     finally:
         logger.removeHandler(handler)

@@ -5,14 +5,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from voicecache._model.context import Context
+from voicecache._model.context import Context, Scalar
 from voicecache._model.outcomes import Lookup, Outcome, Sharing, Source, WriteOutcome
+from voicecache.ports import AudioFormat
 
 Seconds = Annotated[float, Field(ge=0, le=400 * 86400, strict=True)]
 Positive = Annotated[float, Field(gt=0, le=400 * 86400, strict=True)]
 Count = Annotated[int, Field(ge=0, strict=True)]
 Text = Annotated[str, Field(pattern=r"\S", max_length=4000)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
+Encoding = Literal["pcm16", "mulaw"]
 Kind = Literal["response", "speech", "tool"]
 Point = Literal[
     "store read",
@@ -64,6 +66,9 @@ FAULTS = {
 EVENTS = {
     "ask": (("text",), ("standalone", "store", "repeat")),
     "say": (("text",), ("sharing", "repeat")),
+    "hear": (("text",), ("final",)),
+    "expect": (("utterances",), ()),
+    "prepare": ((), ("text", "tool")),
     "interrupt": ((), ()),
     "hang_up": ((), ()),
     "switch": (("context",), ()),
@@ -72,11 +77,15 @@ EVENTS = {
     "change_policy": (("revision",), ()),
     "purge": ((), ("subject", "tool", "text")),
     "stop_sharing": ((), ()),
-    "deploy": (("part", "revision"), ("tool", "requires")),
+    "deploy": (("part", "revision"), ("tool", "requires", "description")),
     "fault": (("part", "fault"), ("seconds", "times")),
     "heal": ((), ()),
     "wait": ((), ()),
 }
+#: The events that tell a call what may be worth preparing.
+HINTS = ("hear", "expect", "prepare")
+#: The fields of a caller that belong to its line, and not to its context.
+_OF_THE_LINE = {"process", "encoding", "rate"}
 TIMING = ("at", "after", "during", "on_hearing")
 _COMMON = {"do", "caller", "expect", "whose", *TIMING}
 
@@ -92,14 +101,21 @@ class Caller(_Record):
     permissions: list[str] = ["account"]
     locale: str = "en-US"
     voice: str = "ada"
+    voice_settings: dict[str, Scalar] = {}
     policy_revision: str = "p1"
     source_revision: str = "s1"
     anonymous: bool = False
     process: Annotated[int, Field(ge=1, le=16)] = 1
+    #: Unset, the world's.
+    encoding: Encoding | None = None
+    rate: Literal[8000, 16000] = 8000
 
     def context(self, name: str) -> Context:
         subject = name if self.subject is None else self.subject
-        return Context(subject=subject, **self.model_dump(exclude={"process", "subject"}))
+        return Context(subject=subject, **self.model_dump(exclude={"subject", *_OF_THE_LINE}))
+
+    def format(self, world: "World") -> AudioFormat:
+        return AudioFormat(self.rate, self.encoding or world.encoding)
 
 
 class ToolSpec(_Record):
@@ -111,6 +127,8 @@ class ToolSpec(_Record):
     permission: Text | None = None
     revision: Text = "1"
     requires: list[Name] = []
+    description: str = ""
+    ahead: bool = False
 
 
 class World(_Record):
@@ -128,7 +146,7 @@ class World(_Record):
     lease: Annotated[float, Field(ge=0.05, le=86400)] = 5.0
     word: Annotated[float, Field(ge=0.04, le=0.16)] = 0.1
     word_times: bool = True
-    encoding: Literal["pcm16", "mulaw"] = "pcm16"
+    encoding: Encoding = "pcm16"
 
 
 class Totals(_Record):
@@ -160,6 +178,9 @@ class Expectation(Totals):
     speech: list[Source] | None = None
     writes: list[WriteOutcome] | None = None
     history: list[str] | None = None
+    prepared: Count | None = None
+    used: Count | None = None
+    saved: Seconds | None = None
     error: str | None = None
 
 
@@ -175,6 +196,8 @@ class Step(_Record):
     whose: str | None = None
     on_hearing: Text | None = None
     text: Text | None = None
+    final: bool = False
+    utterances: list[Text] = Field(default_factory=list)
     standalone: bool = False
     store: bool = True
     sharing: Sharing = Sharing.SUBJECT
@@ -185,6 +208,7 @@ class Step(_Record):
     subject: Text | None = None
     revision: Text = "1"
     requires: list[Name] = Field(default_factory=list)
+    description: str = ""
     part: str = ""
     fault: str = ""
     seconds: Seconds = 1.0
@@ -208,14 +232,14 @@ class Step(_Record):
             _require_choice("part", self.part, FAULTS)
             _require_choice("fault", self.fault, FAULTS[self.part])
         if self.do == "deploy":
-            _require_choice("part", self.part, ("model", "voice", "tool"))
+            _require_choice("part", self.part, ("model", "instructions", "voice", "tool"))
             if (self.part == "tool") != (self.tool is not None):
                 raise ValueError('tool and part = "tool" go together')
         if self.do == "purge" and self.tool and self.text:
             raise ValueError("give tool or text, not both")
         if self.do == "revoke" and self.tool and self.pushed:
             raise ValueError("only a revocation with pushed = false can name a tool")
-        if unknown := sorted(self.context.keys() - (Caller.model_fields.keys() - {"process"})):
+        if unknown := sorted(self.context.keys() - (Caller.model_fields.keys() - _OF_THE_LINE)):
             raise ValueError(f"context has no field {unknown[0]}")
         if self.expect and self.do not in ("ask", "say"):
             for name in sorted(self.expect.model_fields_set & OF_TURNS):

@@ -82,6 +82,7 @@ def _problems(scenario: Scenario) -> Iterator[str]:
     for name, caller in scenario.callers.items():
         try:
             caller.context(name)
+            caller.format(scenario.world)
         except InputError as error:
             yield f"callers, {name}: {error}"
     for name, tool in scenario.tools.items():
@@ -90,24 +91,26 @@ def _problems(scenario: Scenario) -> Iterator[str]:
                 yield f"tools, {name}, invalidates: {read} is not a read tool"
         if tool.invalidates and tool.kind != "write":
             yield f'tools, {name}, invalidates: it needs kind = "write"'
+        if tool.ahead and tool.kind != "read":
+            yield f"tools, {name}, ahead: only a read can run ahead"
         if tool.sharing == "none" and tool.kind == "write":
             yield f"tools, {name}, sharing: a write affects a subject or a tenant"
         for field in replies.FIELD.findall(tool.returns):
             if field not in replies.OF_RESULTS:
                 yield f"tools, {name}, returns: nothing fills {{{field}}}"
     for question, reply in scenario.replies.items():
-        for name in replies.CALL.findall(reply):
+        for name, _ in replies.CALL.findall(reply):
             if name not in scenario.tools:
                 yield f"replies, {question}: there is no tool {name}"
         for field in replies.FIELD.findall(reply):
             if field not in (*replies.OF_REPLIES, *scenario.tools):
                 yield f"replies, {question}: nothing fills {{{field}}}"
-    questions = replies.by_question(scenario.replies)
+    script = replies.Script(scenario.replies)
     for number, step in enumerate(scenario.step, 1):
         for field, who in (("caller", step.caller), ("whose", step.whose)):
             if who is not None and who not in scenario.callers:
                 yield f"step {number}, {field}: {who} is not under [callers]"
-        if step.do == "ask" and replies.normalise(step.text or "") not in questions:
+        if step.do == "ask" and not script.knows(step.text or ""):
             yield f"step {number}, text: this question is not under [replies]"
         if step.tool is not None and step.tool not in scenario.tools:
             yield f"step {number}, tool: there is no tool {step.tool}"

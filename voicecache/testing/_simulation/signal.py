@@ -26,17 +26,21 @@ def ticks_in(seconds: float) -> int:
 
 
 @lru_cache(maxsize=1024)
-def word(serial: int, ticks: int, level: int) -> bytes:
-    """16-bit PCM. `level` picks one of a few loudnesses."""
+def word(serial: int, ticks: int, level: int, rate: int) -> bytes:
+    """16-bit PCM at a multiple of `RATE`. `level` picks one of a few loudnesses."""
     body = "".join(_START + f"{serial << 4 | tick:032b}".translate(_PAIRS) for tick in range(ticks))
     tone, peak = "01" * 20, _LEVELS[level % len(_LEVELS)]
-    samples = {"0": peak.to_bytes(2, "little"), "1": (-peak).to_bytes(2, "little", signed=True)}
-    return bytes(80) + b"".join(map(samples.__getitem__, tone + body + tone)) + bytes(80)
+    values = {"0": peak, "1": -peak, " ": 0}
+    samples = {
+        sign: value.to_bytes(2, "little", signed=True) * (rate // RATE)
+        for sign, value in values.items()
+    }
+    return b"".join(map(samples.__getitem__, " " * 40 + tone + body + tone + " " * 40))
 
 
 def read(audio: bytes, format: AudioFormat) -> Iterator[tuple[int, int, int]]:
     """Each tick's word, its place in that word, and the offset in bytes at which it ends."""
-    width = format.sample_bytes
+    width = format.sample_bytes * format.rate // RATE
     for tick in _TICK.finditer(audio[width - 1 :: width].translate(_NEGATIVE[format.encoding])):
         number = int(tick[1][::2], 2)
         yield number >> 4, number & 15, tick.end() * width

@@ -14,6 +14,11 @@ INVARIANTS = {
     9: "Each turn has one result, and no task, permit or buffer leaks.",
     10: "Once faults stop, a turn completes.",
     11: "A caller hears the words that it would have heard with no cache.",
+    12: "Age decides whether a reply may start, and ends none that has begun.",
+    13: "Nothing prepared is heard, enters history or writes before its turn.",
+    14: "A prepared reply is never used for other words, history or context.",
+    15: "No read runs ahead without authority, or without its tool's leave.",
+    16: "Spending on prepared replies stays within the budget.",
 }
 
 

@@ -3,14 +3,15 @@
 from typing import get_args
 
 from voicecache._model.outcomes import Source
-from voicecache.testing._simulation.log import NEVER, CallLog, Log
+from voicecache.testing._simulation.ahead import is_learned_guess
+from voicecache.testing._simulation.log import NEVER, CallLog, Log, TurnLog
 from voicecache.testing._simulation.scenario import Point, Step
 from voicecache.testing._simulation.stage import Stage
 
 _IN_A_TURN = (*(it for it in get_args(Point) if it != "store purge"), "buffered audio")
 _IN_A_FILL = ("store read", "store write", "model request", "speech request", "tool read")
 _REASONS = {
-    "too_old": "expiry during a reply",
+    "too_old": "expiry before the first frame",
     "unknown": "lease lapsed",
     "incompatible": "policy changed under a call",
     "barrier_timeout": "barrier timed out",
@@ -39,6 +40,13 @@ WINDOWS = (
     "head start before the clause was written",
     "write outlived its turn",
     "write proposed again",
+    "reply begun before its read expired, and ended after",
+    "prepared reply used",
+    "prepared reply joined in flight",
+    "prepared reply wasted",
+    "prepared read used",
+    "write proposed by a prepared reply",
+    "guess learned from other turns",
 )
 
 
@@ -62,6 +70,7 @@ def count_results(log: Log) -> None:
             if window := _REASONS.get(turn.result.reason):
                 windows[window] += 1
             sources = [part.source for part in turn.result.parts]
+            _count_prepared(log, turn)
             windows["fill joined"] += Source.JOINED in sources
             windows["head start"] += Source.HEAD_START in sources
             windows["head start before the clause was written"] += any(
@@ -78,13 +87,38 @@ def count_results(log: Log) -> None:
             )
         for made in {word.request: None for word in log.words_of(turn)}:
             if made.call is not turn.call:
-                first = [it for it in made.call.turns if it.began < made.began][-1]
-                other = first.context.subject != turn.context.subject
+                first = [it for it in made.call.turns if it.began < made.began][-1:]
+                other = any(it.context.subject != turn.context.subject for it in first)
                 windows["speech reused from another subject"] += other
                 elsewhere = made.call.process != turn.call.process
                 windows["speech reused from another process"] += elsewhere
-                windows["joined fill outlived its first caller"] += first.stopped < made.ended
+                windows["joined fill outlived its first caller"] += any(
+                    it.stopped < made.ended for it in first
+                )
     for request in log.requests:
         windows["provider failed midway"] += request.fault in ("fails", "stalls", "stops")
+        windows["guess learned from other turns"] += is_learned_guess(request)
+        if request.kind == "tool" and request.complete:
+            expiry = request.began.time + request.call.release.tools[request.about].ttl
+            windows["reply begun before its read expired, and ended after"] += any(
+                it.began < request.began
+                and it.frames[0].submitted.time < expiry < it.frames[-1].submitted.time
+                for it in request.call.turns
+                if it.frames
+            )
         if request.turn is not None:
             windows["write outlived its turn"] += request.turn.superseded < request.ended
+
+
+def _count_prepared(log: Log, turn: TurnLog) -> None:
+    assert turn.result is not None
+    used = {part.kind for part in turn.result.parts if part.source is Source.PREPARED}
+    log.windows["prepared reply wasted"] += turn.result.ahead.wasted > 0
+    log.windows["prepared read used"] += "tool" in used
+    if "response" in used:
+        log.windows["prepared reply used"] += 1
+        log.windows["write proposed by a prepared reply"] += bool(turn.result.writes)
+        log.windows["prepared reply joined in flight"] += any(
+            it.kind == "response" and it.call is turn.call and it.began < turn.began < it.ended
+            for it in log.requests
+        )
