@@ -204,7 +204,7 @@ async def a_lost_acknowledgement_shuts_the_barrier_for_good(real, self, gate):
 
 @mutant(5, Journal, "_is_behind", "store/rollback")
 def lost_notes_are_not_written_back(real, self):
-    return not self._claimed
+    return self._stored[1] is None
 
 
 @mutant(11, Epochs, "affected")
