@@ -65,6 +65,7 @@ async def open_agent(cache: VoiceCache) -> AsyncIterator[Agent]:
 
 async def converse(call: websocket.WebSocketCall) -> None:
     call.say("Parcel line, how can I help?", sharing=Sharing.TENANT)
+    call.on_hear = call.conversation.hear
     async for text in call:
         if text.strip(" .!").casefold() == "goodbye":
             call.conversation.interrupt()

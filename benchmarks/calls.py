@@ -2,30 +2,51 @@
 
 Each call is a conversation with a leased authority, on SQLite, saying five-second sentences
 without a pause. Its sink is a playout clock with no socket, so a transport's cost comes on top.
+With --ahead each sentence answers a caller, who speaks three words a second in partial transcripts.
 """
 
 import argparse
 import asyncio
 import gc
+import itertools
 import math
 import os
 import random
 import resource
+import statistics
 import tempfile
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from contestants import FORMAT, Voice, caller, leased_authority
 
-from voicecache import Agent, Settings, Sharing, TurnResult, VoiceCache
-from voicecache.ports import Audio, Done, Receipts, SpeechRequest, Word
+from voicecache import Agent, Conversation, Settings, Sharing, TurnResult, VoiceCache
+from voicecache.ports import Audio, Done, ModelRequest, Receipts, SpeechRequest, Word
 
 BYTES_PER_SECOND = FORMAT.bytes_per_second
 SENTENCE_SECONDS = 5
 ARRIVAL_SECONDS = 5
 SENTENCES = [f"This is announcement number {number}." for number in range(100)]
+OPENINGS = ["yes", "what is", "can i have", "i would like to know", "could you please tell me"]
+TOPICS = ["the address", "the phone number", "my balance", "the price", "the opening hours"]
+
+
+class Model:
+    """Like a remote provider: 450 ms to its one sentence."""
+
+    revision = "1"
+
+    def __init__(self, sentence: Callable[[], str]) -> None:
+        self.requests = 0
+        self._sentence = sentence
+
+    async def respond(self, request: ModelRequest) -> AsyncIterator[str | Done]:
+        self.requests += 1
+        await asyncio.sleep(0.45)
+        yield self._sentence()
+        yield Done()
 
 
 class StreamingVoice(Voice):
@@ -50,6 +71,8 @@ class Ear:
         self.margin = math.inf
         self.began = self.runs_out = 0.0
         self._frame = 0
+        #: The last frame before this turn's.
+        self._earlier = 0
 
     def attach(self, receipts: Receipts) -> None:
         self._receipts = receipts
@@ -57,12 +80,16 @@ class Ear:
     def submit(self, frame: int, audio: bytes) -> None:
         now = time.monotonic()
         margin = self.runs_out - now
-        if frame == 1:
-            self.began = now
-        elif margin < self.margin and (margin < 0 or frame > 10):  # the first build up the lead
+        place = frame - self._earlier
+        if place == 1:
+            self.began = self.began or now
+        elif margin < self.margin and (margin < 0 or place > 10):  # the first build up the lead
             self.margin = margin
         self.runs_out = (self.runs_out if margin > 0 else now) + len(audio) / BYTES_PER_SECOND
         self._frame = frame
+
+    def next_turn(self) -> None:
+        self._earlier = self._frame
 
     def acknowledge(self, now: float) -> None:
         self._receipts.played(self._frame - max(0, math.ceil((self.runs_out - now) * 50)))
@@ -90,21 +117,39 @@ async def fill(cache: VoiceCache) -> None:
     await cache.flush()
 
 
-async def load(url: str, calls: int, sentences: int, missing: float, freeze: bool) -> None:
+async def speak_to(conversation: Conversation, text: str) -> TurnResult:
+    words = text.split()
+    for count in range(1, len(words) + 1):
+        await asyncio.sleep(1 / 3)
+        conversation.hear(" ".join(words[:count]), final=count == len(words))
+    await asyncio.sleep(0.25)
+    return await conversation.ask(text)
+
+
+async def load(
+    url: str, calls: int, sentences: int, missing: float, freeze: bool, ahead: float | None
+) -> None:
     chance, voice = random.Random(1), StreamingVoice(SENTENCES, SENTENCE_SECONDS)
     ears: list[Ear] = []
+    results: list[TurnResult] = []
+    lines = itertools.count()
 
-    async def call(number: int) -> TurnResult:
+    def sentence() -> str:
+        is_new = chance.random() < missing
+        return f"This is line {next(lines)} for one caller." if is_new else chance.choice(SENTENCES)
+
+    async def call(number: int) -> None:
         await asyncio.sleep(number / calls * ARRIVAL_SECONDS)
-        text = " ".join(
-            f"This is line {place} for caller {number}."
-            if chance.random() < missing
-            else chance.choice(SENTENCES)
-            for place in range(sentences)
-        )
-        ears.append(Ear())
-        async with agent.conversation(caller(f"caller-{number}"), ears[-1]) as conversation:
-            return await conversation.say(text)
+        ears.append(ear := Ear())
+        async with agent.conversation(caller(f"caller-{number}"), ear) as conversation:
+            if ahead is None:
+                text = " ".join(sentence() for _ in range(sentences))
+                results.append(await conversation.say(text))
+                return
+            for _ in range(sentences):
+                ear.next_turn()
+                text = f"{chance.choice(OPENINGS)} {chance.choice(TOPICS)}"
+                results.append(await speak_to(conversation, text))
 
     async def acknowledge() -> None:
         while True:
@@ -114,10 +159,11 @@ async def load(url: str, calls: int, sentences: int, missing: float, freeze: boo
 
     # Just room for the announcements, so that what grows belongs to the calls and not the cache.
     held = (len(SENTENCES) + 10) * SENTENCE_SECONDS * BYTES_PER_SECOND
-    settings = Settings(memory_bytes=held, provider_concurrency=2 * calls)
+    settings = Settings(memory_bytes=held, provider_concurrency=2 * calls, ahead=ahead or 0)
+    model = Model(sentence)
     async with VoiceCache(url, settings=settings) as cache:
         await fill(cache)
-        agent = Agent(cache, synthesizer=voice, authority=leased_authority())
+        agent = Agent(cache, synthesizer=voice, responder=model, authority=leased_authority())
         gc.collect()
         if freeze:  # or a full collection walks all that was imported, and stalls every call
             gc.freeze()
@@ -135,9 +181,15 @@ async def load(url: str, calls: int, sentences: int, missing: float, freeze: boo
             )
             peak = max(peak, resident_bytes())
         acknowledging.cancel()
+        running.result()
     together = min(ear.runs_out for ear in ears) - max(ear.began for ear in ears)
-    print(f"turns: {dict(Counter(str(result.outcome) for result in running.result()))}")
-    print(f"all {calls:,} speaking at once for: {together:.1f} s")
+    print(f"turns: {dict(Counter(str(result.outcome) for result in results))}")
+    print(f"all {calls:,} {'speaking' if ahead is None else 'open'} at once for: {together:.1f} s")
+    if ahead is not None:
+        waits = [it.first_audio for it in results if it.first_audio is not None]
+        print(f"median wait for the first audio: {statistics.median(waits) * 1000:.0f} ms")
+        print(f"turns that used a prepared reply: {sum(it.ahead.used for it in results):,}")
+        print(f"model requests: {model.requests:,}")
     print(f"sentences synthesized: {voice.requests:,} of {calls * sentences:,}")
     print(f"calls with an underrun: {sum(ear.margin < 0 for ear in ears):,}")
     print(f"least audio in hand: {min(ear.margin for ear in ears) * 1000:.0f} ms")
@@ -150,14 +202,14 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=1000)
     parser.add_argument("--sentences", type=int, default=3, help="in each call")
     parser.add_argument("--missing", type=float, default=0, help="the share not in the cache")
+    parser.add_argument("--ahead", type=float, help="hold dialogues, with this Settings.ahead")
     parser.add_argument("--no-freeze", action="store_true", help="do not call gc.freeze()")
     options = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{folder}/calls.db"
-        asyncio.run(
-            load(url, options.calls, options.sentences, options.missing, not options.no_freeze)
-        )
+        sizes = options.calls, options.sentences, options.missing
+        asyncio.run(load(url, *sizes, not options.no_freeze, options.ahead))
 
 
 if __name__ == "__main__":

@@ -42,6 +42,46 @@ async def test_a_greeting_is_shared_in_the_tenant_and_an_answer_is_not():
     assert sources == [[False] * 3, [True, False, False], [False] * 3, [True] * 3]
 
 
+async def heard_and_asked(client):
+    client.send(type="hear", text="Hel")
+    for bad in ({}, {"text": 5}, {"text": "a" * 5000}, {"text": "Hi", "final": "yes"}):
+        client.send(type="hear", **bad)
+    client.send(type="hear", text="hello there", final=True)
+    await until(lambda: len(client.of("error")) == 4)
+    assert client.received == 0
+    client.send(type="ask", text="Hello there.")
+    return (await client.ending(1))["ahead"], client.of("part")[0]["source"]
+
+
+async def test_a_reply_is_prepared_from_a_transcript_and_reported():
+    async with gateway(cache=PATIENT | {"ahead": 0.5}) as proxy, calling(proxy) as client:
+        ahead, source = await heard_and_asked(client)
+    assert ahead.pop("saved") > 0
+    assert (ahead, source) == ({"prepared": 1, "used": 1, "wasted": 0}, "prepared")
+
+
+async def ask_only(call):
+    async for text in call:
+        call.ask(text)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {
+            "cache": PATIENT | {"ahead": 0.5},
+            "conversation": TALK | {"converse": f"{__name__}:ask_only"},
+        },
+    ],
+    ids=["ahead is off", "the application takes none"],
+)
+async def test_transcripts_reach_no_model_unless_they_are_wanted(changes):
+    async with gateway(**changes) as proxy, calling(proxy) as client:
+        ahead, source = await heard_and_asked(client)
+    assert (ahead, source) == ({"prepared": 0, "used": 0, "wasted": 0, "saved": 0}, "computed")
+
+
 async def test_a_call_needs_a_key_a_known_origin_and_room():
     async with gateway(principals=[principal(concurrency=1)]) as proxy:
         for status, key, headers in [

@@ -9,6 +9,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.runtimes.sockets.peers import until
+from voicecache._demo import shop
 from voicecache._gateway.demo import open_demo
 from voicecache.testing import FakeSynthesizer
 
@@ -111,6 +112,31 @@ async def test_a_visitor_hears_a_miss_a_hit_a_barge_in_and_a_revocation(piper):
         await browser.close()
     assert visit.faults == []
     assert all(url.startswith(gateway.url) for url in visit.requests)
+
+
+async def test_a_reply_is_prepared_while_the_visitor_types(monkeypatch):
+    expect.set_options(timeout=PATIENCE)
+    voice, asked, reply = FakeSynthesizer(), [], shop._reply
+    monkeypatch.setattr(shop, "_reply", lambda last: asked.append(last.role) or reply(last))
+    async with open_demo("127.0.0.1:0", voice) as gateway, async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium())
+        page = await browser.new_page()
+        page.set_default_timeout(PATIENCE)
+        visit = Visit(page)
+        await page.goto(gateway.url)
+        await ended(await visit.begin("caller-1 of north-cafe"), "completed")
+        box, hint = page.get_by_label("What you say"), page.locator("#preparing")
+        for words in ("so ", "<b>what</b> ", "about ", "my points"):
+            await box.press_sequentially(words)
+            await expect(hint).to_contain_text(words.strip())
+        await until(lambda: "tool" in asked)
+        turn = await visit.begin("Send")
+        await ended(turn, "completed")
+        await expect(turn).to_contain_text(re.compile("model prepared.*tool prepared.*saved"))
+        await expect(page.locator("#ahead-used")).to_have_text("2")
+        await expect(hint).to_be_empty()
+        await browser.close()
+    assert visit.faults == []
 
 
 @pytest.mark.parametrize("headers", [{"Host": "rebound.example"}, {"Origin": "http://other.test"}])

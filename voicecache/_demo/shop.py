@@ -102,7 +102,7 @@ def shop_agent(
     """The agent, with a backend of its own in which every caller starts with 40 points."""
     orders: Counter[tuple[str, str]] = Counter()
 
-    @Tool.read(_NoArguments, revision="1", ttl=300, permission="loyalty")
+    @Tool.read(_NoArguments, revision="1", ttl=300, permission="loyalty", ahead=True)
     async def points(context: Context, arguments: _NoArguments) -> object:
         """The caller's loyalty points."""
         await asyncio.sleep(BACKEND_SECONDS)

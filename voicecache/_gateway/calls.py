@@ -13,6 +13,7 @@ from voicecache._model.context import Context
 from voicecache._model.outcomes import Sharing
 from voicecache.runtimes import websocket
 from voicecache.runtimes.twilio import TwilioCall, TwilioHandler
+from voicecache.runtimes.websocket._call import answer_everything
 
 REVOKED = 4401
 
@@ -97,7 +98,7 @@ class Calls:
                 try:
                     if section.greeting:
                         call.say(section.greeting, sharing=Sharing.TENANT)
-                    await (self._application.on_websocket or _answer)(call)
+                    await (self._application.on_websocket or answer_everything)(call)
                 finally:
                     self._sockets.remove(call)
                     drain.cancel()
@@ -145,8 +146,3 @@ class Calls:
             rights == (each.tenant, frozenset(each.permissions), each.policy_revision)
             for each in self._numbers()
         )
-
-
-async def _answer(call: websocket.WebSocketCall) -> None:
-    async for text in call:
-        call.ask(text)

@@ -70,7 +70,7 @@ class _Demo:
         ]
         conversation = {"agent": "demo:shop", "voice": VOICE, "greeting": GREETING}
         # A browser can take seconds to wake its sound device.
-        cache = {"sink_timeout": 10}
+        cache = {"sink_timeout": 10, "ahead": 1}
         fields = {"listen": listen, "store": "memory://", "cache": cache, "drain_timeout": 0}
         return Config.model_validate(
             fields | {"principals": principals, "conversation": conversation}
@@ -80,7 +80,7 @@ class _Demo:
         self, config: Config, cache: VoiceCache, stack: AsyncExitStack
     ) -> Application:
         self._cache = cache
-        return Application(shop_agent(cache, self._synthesizer, self._authority), _converse)
+        return Application(shop_agent(cache, self._synthesizer, self._authority), self._converse)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -90,6 +90,21 @@ class _Demo:
             web.post(r"/demo/callers/{place:\d}/{change:revoke|restore}", _local(self._change)),
             web.post("/demo/purge", _local(self._purge)),
         ]
+
+    async def _converse(self, call: WebSocketCall) -> None:
+        typed = ""
+
+        def hear(text: str, *, final: bool) -> None:
+            nonlocal typed
+            typed = text
+            # A visitor pauses more often than a speaker, and the scripted model costs nothing.
+            self._cache._habits(call.conversation.context.tenant).earn(1)
+            call.conversation.hear(text, final=final)
+
+        call.on_hear = hear
+        async for text in call:
+            # What was typed has been prepared with the call's history.
+            call.ask(text, standalone=text != typed and not _PERSONAL.search(text))
 
     async def _list(self, request: web.Request) -> web.Response:
         callers = [
@@ -116,11 +131,6 @@ class _Demo:
 
 async def _everyone(context: Context, action: str) -> bool:
     return True
-
-
-async def _converse(call: WebSocketCall) -> None:
-    async for text in call:
-        call.ask(text, standalone=not _PERSONAL.search(text))
 
 
 async def _file(request: web.Request) -> web.StreamResponse:

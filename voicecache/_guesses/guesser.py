@@ -8,9 +8,10 @@ Its features are hashed into a fixed number of weights, which hold no words.
 import heapq
 import json
 import math
+import operator
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 from zlib import crc32
@@ -24,7 +25,8 @@ _AT_FIRST, _LATER = 32, 5
 #: The odds, before any learning, that a partial transcript is whole: without a stop, and with one.
 _ODDS_OF_ENDING = 0.02, 0.7
 #: AdaGrad's rates. A weight's sum of squared errors is capped, so that it never stops learning.
-_RATE, _CUE_RATE, _MAX_SQUARES = 0.2, 0.15, 100.0
+_RATE, _CUE_RATE, _MAX_SQUARES = 0.15, 0.05, 100.0
+_SOMETHING_ELSE = 0x5A5A
 _SENTENCE_END = re.compile(r"(?<=[.?!。？！])\s+")
 
 
@@ -60,10 +62,10 @@ def cues(said: str, before: str, wording: Wording) -> Sequence[int]:
     said = said[-400:].strip()
     last = wording.split(_SENTENCE_END.split(said)[-1])
     earlier = wording.same_as(wording.split(before[-100:]))
-    forms = (last, last[:1], last[:2], last[:3], last[-1:], last[-2:], said[-1:])
+    forms = (last, last[:1], last[:2], last[:3], last[-1:], last[-2:], (said[-1:],))
     return [
-        *(_hash(*form) for form in enumerate((*forms, earlier[:1], earlier[-1:]))),
-        *(_hash(word) for word in dict.fromkeys(wording.split(said)[-24:])),
+        *_features(map(_number, (*forms, earlier[:1], earlier[-1:]))),
+        *(_number((word,)) % WEIGHTS for word in dict.fromkeys(wording.split(said)[-24:])),
     ]
 
 
@@ -85,16 +87,20 @@ class Guesser:
 
     def learn(self, lesson: Lesson, speaker: Speaker) -> None:
         wording, words = lesson.wording, lesson.words
-        same = wording.same_as(words)
+        if not words:
+            return
+        same, errors = wording.same_as(words), list[tuple[_Candidate, float]]()
         for heard in (Partial(), *lesson.partials):
             candidates = self._candidates(heard, wording)
             right = [wording.same_as(it.words) == same for it in candidates[:-1]]
             right.append(not any(right))
             chances = self._chances(candidates, lesson.cues)
-            for candidate, is_right, chance in zip(candidates, right, chances, strict=True):
-                if abs(error := is_right - chance) >= 0.01:
-                    self._adjust(candidate.features, error, _RATE)
-                    self._adjust([candidate.name ^ cue for cue in lesson.cues], error, _CUE_RATE)
+            errors += zip(candidates, map(operator.sub, right, chances), strict=True)
+        # Only now, or the later partials would be judged by weights that have seen the answer.
+        for candidate, error in errors:
+            if abs(error) >= 0.01:
+                self._adjust(candidate.features, error, _RATE)
+                self._adjust([candidate.name ^ cue for cue in lesson.cues], error, _CUE_RATE)
         self.phrases.add(words, speaker, plain=wording.is_plain(words))
         if len(words) > 1:
             self.stride += (len(words) / (len(lesson.partials) + 1) - self.stride) / 8
@@ -130,9 +136,9 @@ class Guesser:
         if words and (same := wording.same_as(words)) not in found:
             found[same] = _candidate(heard, (), (), 0, _ODDS_OF_ENDING[heard.stopped], wording)
         last = continuing[0][0] if continuing else ()
-        forms = (min(len(words), 8), last, last[-1:], last[-2:], _overlap(last), heard.stopped)
-        features = [_hash("else", *form) for form in enumerate(forms)]
-        return [*found.values(), _Candidate((), 1, features, _hash("else", not words))]
+        sizes = min(len(words), 8), _overlap(last), heard.stopped
+        features = _features((*sizes, *map(_number, (last, last[-1:], last[-2:]))))
+        return [*found.values(), _Candidate((), 1, features, _SOMETHING_ELSE)]
 
     def _chances(self, candidates: Sequence[_Candidate], cues: Sequence[int]) -> list[float]:
         weights, odds = self._weights, []
@@ -154,17 +160,17 @@ def _candidate(
     heard: Partial, last: Words, rest: Words, count: float, odds: float, wording: Wording
 ) -> _Candidate:
     """The words heard and then `rest`, which has followed their `last` ones `count` times."""
-    words, overlap = heard.words + rest, _overlap(last)
+    words, overlap, ending = heard.words + rest, _overlap(last), _number(rest)
     forms = (
         (overlap, min(len(rest), 4), not heard.words, heard.stopped),
         (overlap, int(count).bit_length(), not rest),
         (min(len(heard.words), 8), min(len(rest), 3)),
-        (last, rest),
-        (heard.words[-1:], rest),
-        (rest, heard.stopped),
+        (_number(last), ending),
+        (_number(heard.words[-1:]), ending),
+        (ending, heard.stopped),
     )
     name = wording.same_as(words) if wording.is_plain(words) else words[-2:] if rest else ()
-    return _Candidate(words, odds, [_hash(*form) for form in enumerate(forms)], _hash(name))
+    return _Candidate(words, odds, _features(forms), _number(name) % WEIGHTS)
 
 
 def _overlap(last: Words) -> int:
@@ -172,5 +178,10 @@ def _overlap(last: Words) -> int:
     return -1 if last[:1] == (START,) else len(last)
 
 
-def _hash(*parts: object) -> int:
-    return crc32(ascii(parts).encode()) % WEIGHTS
+def _number(words: Words) -> int:
+    return crc32(" ".join(words).encode(errors="replace"))
+
+
+def _features(forms: Iterable[int | tuple[int, ...]]) -> list[int]:
+    """Unlike that of a string, the hash of numbers is the same in every process."""
+    return [hash(form) % WEIGHTS for form in enumerate(forms)]

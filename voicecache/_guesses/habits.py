@@ -116,7 +116,7 @@ class Habits:
     async def learn(self, context: Context, recalled: Recalled | None, lesson: Lesson) -> None:
         """Learn a turn, unless a purge has come since its guesser was `recalled`."""
         core = self._core
-        if not (lesson.words and self._learns):
+        if not self._learns:
             return
         async with self._guesser_lock:
             if recalled is None and await core.switch.confirm(self._now()):

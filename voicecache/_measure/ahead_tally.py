@@ -48,7 +48,7 @@ class AheadTally:
     """One tenant, whose counts start empty."""
 
     def __init__(self, ahead: float, *, locale: str, share_after: int) -> None:
-        self.guesser = Guesser()
+        self._guesser = Guesser()
         self._ahead = ahead
         self._share_after = share_after
         self._wording = Wording(locale, {}, {})
@@ -68,8 +68,7 @@ class AheadTally:
             chooser = Chooser(self._wording)
             chooser.follow(said, before)
             self._settle(turn, self._listen(chooser, turn))
-            if (lesson := chooser.lesson(turn.words)).words:
-                self.guesser.learn(lesson, speaker)
+            self._guesser.learn(chooser.lesson(turn.words), speaker)
             said, before, self._other_steps = turn.steps[-1].text, turn.words, _steps_ahead(turn)
 
     def figures(self) -> Figures:
@@ -90,7 +89,7 @@ class AheadTally:
         prepared: dict[Words, _Prepared] = {}
         for heard in range(len(words) + 1):
             chooser.hear(" ".join(words[:heard]), final=heard == len(words))
-            for text, chance in chooser.choose(self.guesser, self._credit):
+            for text, chance in chooser.choose(self._guesser, self._credit):
                 if (same := self._same(text)) in prepared:
                     continue
                 wanted, paid = _steps_ahead(turn) if same == right else self._other_steps, 0

@@ -30,6 +30,11 @@ export class Call extends EventTarget {
     this.#send({ type: "ask", text });
   }
 
+  /** All that the caller has said in this turn so far. */
+  hear(text, final = false) {
+    this.#send({ type: "hear", text, final });
+  }
+
   interrupt() {
     this.#send({ type: "interrupt" });
   }

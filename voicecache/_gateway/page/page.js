@@ -3,6 +3,8 @@
 import { Call } from "./call.js";
 
 const CHART_TURNS = 20;
+/** A pause in typing this long stands for a final transcript. */
+const PAUSE_MS = 300;
 const PART_NAMES = { response: "model", speech: "speech", tool: "tool" };
 const ENDINGS = {
   interrupted: "Interrupted. History keeps only what you heard.",
@@ -11,6 +13,8 @@ const ENDINGS = {
 
 const byId = (id) => document.getElementById(id);
 const waits = [];
+const aheadTotals = { prepared: 0, used: 0, wasted: 0, saved: 0 };
+let pause = 0;
 let callers = [];
 let analyser = null;
 let animating = false;
@@ -66,7 +70,7 @@ class Turn {
       this.#words.append(piece, " ");
       this.#pieces.push(piece);
     }
-    const label = `${PART_NAMES[kind]} ${tone}`;
+    const label = `${PART_NAMES[kind]} ${source === "prepared" ? source : tone}`;
     const last = this.#facts.lastElementChild;
     if (last?.dataset.label === label) last.textContent = `${label} ×${++last.dataset.count}`;
     else {
@@ -76,8 +80,11 @@ class Turn {
     follow();
   }
 
-  end({ outcome, reason, played_text }) {
+  end({ outcome, reason, played_text, ahead }) {
     this.#node.dataset.outcome = outcome;
+    if (ahead.saved) this.#facts.append(element("span", "hit", `saved ${milliseconds(1000 * ahead.saved)}`));
+    if (ahead.wasted) this.#facts.append(element("span", "miss", `${ahead.wasted} wasted`));
+    drawAhead(ahead);
     let heard = played_text.split(/\s+/).filter(Boolean).length;
     for (const piece of outcome === "completed" ? [] : this.#pieces) {
       const words = piece.textContent.split(" ");
@@ -119,6 +126,13 @@ function drawWaits() {
       return bar;
     }),
   );
+}
+
+function drawAhead(ahead) {
+  for (const name of Object.keys(aheadTotals)) {
+    const total = (aheadTotals[name] += ahead[name]);
+    byId(`ahead-${name}`).textContent = name === "saved" ? `${total.toFixed(1)} s` : total;
+  }
 }
 
 function drawLevel() {
@@ -190,6 +204,7 @@ function dial(caller) {
 }
 
 function hangUp(why) {
+  stopPreparing();
   line.call.hangUp();
   line = null;
   for (const open of document.querySelectorAll(".agent:not([data-outcome])")) open.dataset.outcome = "hung-up";
@@ -197,8 +212,25 @@ function hangUp(why) {
   show();
 }
 
+/** Typing stands for speech: each finished word is a partial transcript. */
+function typed(text) {
+  stopPreparing();
+  if (text.endsWith(" ")) line.call.hear(text);
+  if (!text.trim()) return;
+  pause = setTimeout(() => {
+    line.call.hear(text, true);
+    if (!line.caller.revoked) byId("preparing").textContent = `Working ahead on “${text.trim()}”`;
+  }, PAUSE_MS);
+}
+
+function stopPreparing() {
+  clearTimeout(pause);
+  byId("preparing").textContent = "";
+}
+
 function ask(text) {
   if (!text.trim()) return;
+  stopPreparing();
   line.asked.push(performance.now());
   line.call.ask(text);
   append(element("p", "caller", text));
@@ -215,6 +247,7 @@ byId("form").onsubmit = (event) => {
   ask(byId("text").value);
   byId("text").value = "";
 };
+byId("text").oninput = () => typed(byId("text").value);
 for (const button of byId("suggestions").children) button.onclick = () => ask(button.textContent);
 byId("interrupt").onclick = () => line.call.interrupt();
 // Not `onkeydown`: a handler there that gives false cancels the key.

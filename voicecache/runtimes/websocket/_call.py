@@ -3,12 +3,13 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self, cast
 
 from aiohttp import WSCloseCode, web
 
 from voicecache import Agent, AudioFormat, Context, Conversation, Sharing, Turn
+from voicecache._model.events import log_failure
 from voicecache.runtimes._sockets.link import Allowance, Link
 from voicecache.runtimes.websocket._sink import WebSocketSink
 
@@ -17,6 +18,9 @@ DEFAULT_RATE = 24000
 MAX_QUESTION = 4096
 QUESTIONS_PER_SECOND = 5
 QUESTION_BURST = 30
+#: Past these, transcripts are dropped: the next one holds the same words.
+TRANSCRIPTS_PER_SECOND = 20
+TRANSCRIPT_BURST = 60
 
 
 @dataclass(slots=True, eq=False)
@@ -40,16 +44,19 @@ class WebSocketCall:
     """One connected caller, as `handle` gives it to you. Iterate over it for what the caller says.
 
     The iteration ends with the call. `say` and `ask` are the conversation's own, and also report
-    the turn to the client.
+    the turn to the client. Set `on_hear` to `conversation.hear` to work ahead from the client's
+    partial transcripts. They are dropped otherwise, as you may screen words before you `ask`.
     """
 
     def __init__(
         self, _link: Link[str | None], _sink: _CaptionedSink, _conversation: Conversation
     ) -> None:
         self.conversation = _conversation
+        self.on_hear: Callable[..., None] | None = None
         self._link = _link
         self._sink = _sink
         self._questions = Allowance(QUESTIONS_PER_SECOND, QUESTION_BURST)
+        self._transcripts = Allowance(TRANSCRIPTS_PER_SECOND, TRANSCRIPT_BURST)
         self._reports: dict[_Report, asyncio.Task[None]] = {}
         self._turns = 0
         _sink.before_audio = self._announce_parts
@@ -96,14 +103,27 @@ class WebSocketCall:
             self.conversation.interrupt()
             if self._link.unread:  # it is also meant for the answers that have yet to begin
                 self._link.deliver(None)
+        elif kind == "hear":
+            self._hear(text, message.get("final", False))
         elif kind != "ask":
-            self._tell("error", message="expected ask, interrupt, or played or cleared by number")
+            expected = "expected ask, hear, interrupt, or played or cleared by number"
+            self._tell("error", message=expected)
         elif not isinstance(text, str) or not text.strip() or len(text) > MAX_QUESTION:
             self._tell("error", message=f"text must have 1 to {MAX_QUESTION} characters")
         elif not self._questions.take():
             self.hang_up(WSCloseCode.POLICY_VIOLATION, "too many questions")
         else:
             self._link.deliver(text)
+
+    def _hear(self, text: object, final: object) -> None:
+        if not (isinstance(text, str) and len(text) <= MAX_QUESTION and isinstance(final, bool)):
+            expected = f"hear takes text of up to {MAX_QUESTION} characters, and final as a boolean"
+            self._tell("error", message=expected)
+        elif self.on_hear is not None and self._transcripts.take():
+            try:
+                self.on_hear(text, final=final)
+            except Exception as error:  # the turn will be answered without it
+                log_failure("taking a partial transcript", error)
 
     def _follow(self, kind: str, turn: Turn) -> Turn:
         if self._link.ended:  # a turn that nobody can hear must not reach a model or a tool
@@ -127,6 +147,7 @@ class WebSocketCall:
             reason=result.reason,
             played_text=result.played_text,
             first_audio=result.first_audio,
+            ahead=asdict(result.ahead) | {"wasted": result.ahead.wasted},
         )
 
     def _announce_parts(self) -> None:
@@ -148,7 +169,8 @@ class WebSocketCall:
         self._sink._post(json.dumps({"type": type, **fields}))
 
 
-async def _answer_everything(call: WebSocketCall) -> None:
+async def answer_everything(call: WebSocketCall) -> None:
+    call.on_hear = call.conversation.hear
     async for text in call:
         call.ask(text)
 
@@ -157,7 +179,7 @@ async def handle(
     request: web.Request,
     agent: Agent,
     context: Context,
-    converse: Callable[[WebSocketCall], Awaitable[None]] = _answer_everything,
+    converse: Callable[[WebSocketCall], Awaitable[None]] = answer_everything,
     *,
     origins: Collection[str] = (),
 ) -> web.StreamResponse:
