@@ -91,7 +91,7 @@ class Parcels(Agent):
         self._depot = depot
 
     @function_tool
-    @CachedCall.read(revision="1", ttl=300)
+    @CachedCall.read(revision="1", ttl=300, ahead=True)
     async def delivery_day(self) -> str:
         """The day on which the caller's parcel arrives."""
         return await self._depot.delivery_day(self._call.context)
@@ -144,7 +144,7 @@ async def entrypoint(job: JobContext) -> None:
     except (json.JSONDecodeError, KeyError, TypeError):
         raise InputError("the dispatch's metadata must be JSON with tenant and account") from None
     _, session, agent = wire(
-        VoiceCache(STORE),
+        VoiceCache(STORE, settings=Settings(ahead=0.5)),
         context,
         cartesia.TTS(),
         openai.LLM(),

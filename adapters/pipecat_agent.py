@@ -18,7 +18,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from voicecache import AllowAll, AudioFormat, Context, VoiceCache, VoiceCacheError
+from voicecache import AllowAll, AudioFormat, Context, Settings, VoiceCache, VoiceCacheError
 from voicecache.ports import Audio, Message, SpeechRequest
 from voicecache.providers import Piper
 
@@ -63,19 +63,19 @@ GREETING = "Thanks for calling. How can I help?"
 ORDERS = {"A12": "ready"}
 
 
-def begin_call(store: str, subject: str, *, anonymous: bool) -> CachedCall:
+def begin_call(store: str, subject: str) -> CachedCall:
     """In your copy, take the tenant, the subject and the permissions from your own sign-in."""
     context = Context(
         tenant="bicycle-shop",
         subject=subject,
-        anonymous=anonymous,
         permissions=["orders"],
         locale="en-US",
         voice="shop",
         policy_revision="1",
         source_revision="1",
     )
-    return CachedCall(VoiceCache(store), context, authority=AllowAll())
+    cache = VoiceCache(store, settings=Settings(ahead=0.5))
+    return CachedCall(cache, context, authority=AllowAll())
 
 
 async def agreed(context: Context, arguments: object, history: Sequence[Message]) -> bool:
@@ -92,7 +92,7 @@ def agent(
     tts: TTSService,
     output: BaseOutputTransport,
 ) -> PipelineWorker:
-    @call.read(revision="1", ttl=60)
+    @call.read(revision="1", ttl=60, ahead=True)
     async def order_status(params: FunctionCallParams, order: str) -> None:
         """Look an order up.
 
@@ -137,7 +137,8 @@ async def bot(arguments: Any) -> None:
     assert isinstance(output, BaseOutputTransport)
     store = os.environ.get("VOICECACHE_STORE", STORE)
     worker = agent(
-        begin_call(store, uuid.uuid4().hex, anonymous=True),
+        # With no sign-in, each connection is a subject. What three are told is then shared.
+        begin_call(store, uuid.uuid4().hex),
         [transport.input(), CartesiaSTTService(api_key=key)],
         LLMUserAggregatorParams(vad_analyzer=SileroVADAnalyzer()),
         OpenAILLMService(settings=OpenAILLMService.Settings(system_instruction=INSTRUCTIONS)),
@@ -217,7 +218,7 @@ async def offline(store: str) -> None:
     settings = ScriptedLLM.Settings(model="scripted", system_instruction=INSTRUCTIONS)
     llm = ScriptedLLM(api_key="unused", settings=settings)
     listener = Listener(TransportParams(audio_out_enabled=True, audio_out_end_silence_secs=0))
-    call = begin_call(store, "caller-1", anonymous=False)
+    call = begin_call(store, "caller-1")
     turns = LLMUserAggregatorParams(user_turn_strategies=ExternalUserTurnStrategies())
     worker = agent(call, [], turns, llm, tts, listener)
     questions = ["Is my order ready?", "When are you open?"]

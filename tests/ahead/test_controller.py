@@ -304,3 +304,23 @@ async def test_prepared_work_takes_no_slot_that_a_real_turn_may_need():
             await prepared(idle, "guess")
             await turn
     assert shop.asked == ["real"]
+
+
+@virtual
+async def test_a_turn_whose_prepared_step_is_lost_sends_its_own_words():
+    async with open_cache(ahead=0.5) as cache, (shop := Shop(cache)).call() as call:
+        await prepared(call, "yes")
+        await cache.purge("acme")
+        assert (await call.ask("yeah")).played_text == "You said yeah."
+    assert shop.asked[:2] == ["yes", "yeah"]
+
+
+@virtual
+async def test_a_call_stops_preparing_if_its_requests_never_match(caplog):
+    async with open_cache(ahead=1) as cache, (shop := Shop(cache)).call() as call:
+        for number in range(6):
+            await prepared(call, f"thing {number}")
+            shop.model.revision = f"changed {number}"
+            await call.ask(f"thing {number}")
+    assert [shop.asked.count(f"thing {number}") for number in range(6)] == [2, 2, 2, 1, 1, 1]
+    assert "nothing more is prepared" in caplog.text

@@ -6,12 +6,16 @@ from typing import Protocol, Self
 
 from voicecache._call.tools import Offer
 from voicecache._model.context import checked_name
-from voicecache._model.errors import InputError
+from voicecache._model.errors import InputError, ProviderError
 from voicecache._responses.cache import Question
 from voicecache.ports import Done, Message, ToolCall
 
 Standalone = bool | Callable[[str], bool]
 DialogueState = str | Callable[[str], str | None] | None
+
+
+class NotPreparable(ProviderError):
+    """Raised by sending an extended prompt, if no step of this model can be made ahead."""
 
 
 class Prompt(Protocol):

@@ -6,11 +6,12 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from voicecache._call.ahead.report import Tally
 from voicecache._call.dispatch import CUT_SHORT, NO_SUCH_TOOL
-from voicecache._call.prompt import Model, Prompt
+from voicecache._call.prompt import Model, NotPreparable, Prompt
 from voicecache._call.tools import Reading, Writing
 from voicecache._model.context import Context
 from voicecache._model.errors import ProviderError, Refused
@@ -22,7 +23,7 @@ from voicecache._speech.cache import Utterance
 from voicecache._speech.pieces import Piece
 from voicecache._speech.text.normalisation import speakable
 from voicecache._tools.cache import Write
-from voicecache.ports import AudioFormat, Synthesizer, ToolCall
+from voicecache.ports import AudioFormat, Done, Synthesizer, ToolCall
 
 if TYPE_CHECKING:
     from voicecache._call.call import Call
@@ -34,6 +35,16 @@ _OPEN_END = re.compile(r"[\w,;:，、-]\s*\Z")
 def looks_cut_short(text: str) -> bool:
     """For a model that does not say why it stopped."""
     return _OPEN_END.search(text[-80:]) is not None
+
+
+async def _unstored(prompt: Prompt) -> AsyncIterator[str | ToolCall | Done]:
+    items = prompt.send()
+    try:
+        async for item in items:
+            yield replace(item, storable=False) if isinstance(item, Done) else item
+    finally:
+        if aclose := getattr(items, "aclose", None):
+            await aclose()
 
 
 def _well_formed(call: ToolCall) -> ToolCall:
@@ -158,18 +169,20 @@ class Reply:
         """
         cache, offered = await self.call.cache.get(), prompt.tools
         ahead, asked = None if self.lineage.ahead else self.call.ahead, prompt
-        if ahead is not None:
-            prompt = await ahead.claim(self, model, prompt) or prompt
         sharing, alone = self.sharing, model.alone(prompt)
         if alone is not None:
             prompt, sharing = alone, sharing if sharing is Sharing.NONE else Sharing.TENANT
+        send = prompt.send
+        if ahead is not None and (prepared := await ahead.claim(self, model, asked)):
+            # Looked up as it was prepared. If that fill is lost, the model gets the real words.
+            prompt, send = model.alone(prepared) or prepared, partial(_unstored, prompt)
         self._withheld = {it.name for it in offered} - {it.name for it in prompt.tools}
         self._judged = True
         reads = [it.name for it in prompt.tools if isinstance(it.declared, Reading)]
         question, text, calls, failure = model.question(prompt), [], [], None
         async with cache.responses.step(
             self.context,
-            prompt.send,
+            send,
             revision=model.revision,
             request=prompt.keyed(without_question=question is not None),
             question=question,
@@ -191,7 +204,7 @@ class Reply:
                 raise
             except Exception as error:
                 failure = error
-                if self.call.ahead is not None:
+                if self.call.ahead is not None and not isinstance(error, NotPreparable):
                     self.call.ahead.model_failed()
                 calls += error._dropped if isinstance(error, ProviderError) else ()
         if failure is not None or step.truncated:

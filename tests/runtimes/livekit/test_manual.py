@@ -40,6 +40,7 @@ async def test_five_lines_add_the_speech_cache(rig, tmp_path, monkeypatch):
             account="ann",
             AgentSession=AgentSession,
             cartesia=SimpleNamespace(TTS=rig.plugin),
+            openai=SimpleNamespace(LLM=rig.model),
             your_options=LOCAL,
         )
         async with names["call"], names["session"] as session:

@@ -31,6 +31,7 @@ from pipecat.services.sambanova.llm import SambaNovaLLMService
 from tests.runtimes.pipecat.rig import Line, until
 from tests.vendors import Call, Truncated
 from tests.vendors.models import SIGNATURE, Thought
+from voicecache import Settings, VoiceCache
 from voicecache.ports import Done, Message
 from voicecache.runtimes.pipecat._model_prompt import prompt_for
 
@@ -46,6 +47,7 @@ KINDS = {
     "responses-ws": OpenAIResponsesLLMService,
 }
 APIS = [name for name in KINDS if name not in ("mistral", "nvidia")]
+every_prepared_api = pytest.mark.parametrize("api", [it for it in APIS if it != "responses-ws"])
 every_api = pytest.mark.parametrize("api", APIS)
 
 
@@ -215,7 +217,7 @@ async def test_usage_is_reported_for_a_live_step_alone(cache, vendors, api):
         assert usage == expected
 
 
-@every_api
+@every_prepared_api
 async def test_a_prompt_can_be_sent_with_nothing_reaching_the_pipeline(cache, vendors, api):
     line = dial(cache, vendors, api)
     line.params = {"enable_metrics": True, "enable_usage_metrics": True}
@@ -234,7 +236,7 @@ async def test_a_prompt_can_be_sent_with_nothing_reaching_the_pipeline(cache, ve
         assert (line.pushed, line.errors, line.runs) == ([], [], [])
 
 
-@every_api
+@every_prepared_api
 async def test_an_extended_prompt_is_the_one_that_the_real_turn_makes(cache, vendors, api):
     vendors.reply = reading()
     async with dial(cache, vendors, api).running() as line:
@@ -261,6 +263,20 @@ async def test_a_proposal_that_needs_its_reasoning_back_is_not_stored(cache, ven
     for _ in range(2):
         await ask(cache, vendors, "anthropic", "balance", steps=2)
     assert [SIGNATURE in json.dumps(it) for it in vendors.chats] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("api", "why"), [("anthropic", "reasoning"), ("responses-ws", "at a time")]
+)
+async def test_a_step_that_cannot_be_prepared_is_left_to_its_turn(vendors, caplog, api, why):
+    vendors.reply = reading(Thought("Look it up.")) if api == "anthropic" else reading()
+    async with VoiceCache("memory://", settings=Settings(ahead=1)) as cache:
+        async with dial(cache, vendors, api).running() as line:
+            line.call.prepare(ask="balance")
+            await until(lambda: why in caplog.text)
+            await line.ask("balance", steps=2)
+    assert (said(line), line.errors) == (["It is 30."], [])
+    assert (SIGNATURE in json.dumps(vendors.chats[-1])) == (api == "anthropic")
 
 
 async def test_a_step_with_a_tool_that_the_vendor_runs_passes_through(cache, vendors, caplog):

@@ -28,9 +28,9 @@ async def test_five_lines_cache_speech_across_calls(cache, vendors, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     assert SPEECH.count("\n") - SPEECH.count("\n\n") <= 5
     for _ in range(2):
-        line = Line(cache, vendors)
+        line = Line(cache, vendors).with_llm(revision=None)
         service = tts_service("cartesia-ws", vendors, None)
-        names = await run_block(SPEECH, tts=service, caller_id="caller-1")
+        names = await run_block(SPEECH, llm=line.llm, tts=service, caller_id="caller-1")
         line.tts = names["tts"]
         async with line.running():
             await line.reply("Hello there.")

@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-from collections.abc import Coroutine, Hashable, Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from voicecache._call.ahead.matching import last_exchange, match
+from voicecache._call.ahead.matching import Match, last_exchange, match
 from voicecache._call.ahead.preparation import Drafting, Preparation, PreparedStep
 from voicecache._call.ahead.report import Tally
-from voicecache._call.prompt import Model, Prompt
+from voicecache._call.prompt import Model, NotPreparable, Prompt
 from voicecache._fills.prepared import PreparedFills
 from voicecache._guesses.budget import MAX_CREDIT, earned
 from voicecache._guesses.choice import Chooser
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from voicecache._call.call import Call
     from voicecache._call.reply import Reply
 
+MAX_MISMATCHES = 3
+
 
 class WorkAhead:
     """A host says what is being said. Every method but `claim` returns at once."""
@@ -37,8 +39,8 @@ class WorkAhead:
         self._tasks: set[asyncio.Task[None]] = set()
         self._preparations: dict[Lineage, Preparation] = {}
         #: The steps that were prepared, and those that real turns have asked for, by their match.
-        self._steps: dict[Hashable, PreparedStep] = {}
-        self._claimed: set[Hashable] = set()
+        self._steps: dict[Match | None, PreparedStep] = {}
+        self._claimed: set[Match | None] = set()
         self._tally = Tally()
         self._recalled: Recalled | None = None
         #: The request that the caller's words will be added to.
@@ -46,6 +48,9 @@ class WorkAhead:
         self._counted = -1
         #: How many replies had begun when the application last said what it expects.
         self._expected_after = 0
+        #: Turns in a row whose words were prepared for, but in another request.
+        self._mismatches = 0
+        self._given_up = False
         self._wording = self._rules()
         self._chooser = Chooser(self._wording)
 
@@ -113,6 +118,7 @@ class WorkAhead:
         step = self._steps.pop(same, None) if reply.sharing is not Sharing.NONE else None
         if reply.ahead is None:  # its first step
             reply.ahead, self._claimed = self._tally, set()
+            self._check_drafts(same, matched=step is not None)
             self._drop_steps(but=step.preparation if step else None)
             self._learn(habits, reply, prompt)
             self._tally, self._base, self._recalled = Tally(), None, None
@@ -134,7 +140,7 @@ class WorkAhead:
     def pay(self, preparation: Preparation, model: Model, prompt: Prompt) -> PreparedStep | None:
         assert self._habits is not None
         same, chance = match(model, prompt, self._wording), preparation.chance
-        if same is None or same in self._claimed:
+        if same is None or same in self._claimed or self._given_up:
             return None
         if (earlier := self._steps.get(same)) is not None:
             earlier.preparation.chance = max(earlier.preparation.chance, chance)
@@ -222,6 +228,19 @@ class WorkAhead:
                 if preparation.task is not None:
                     preparation.task.cancel()
 
+    def _check_drafts(self, same: Match | None, *, matched: bool) -> None:
+        """An application that edits each request as its turn begins would only pay twice."""
+        if matched:
+            self._mismatches = 0
+        elif same is not None and any(it and it.words == same.words for it in self._steps):
+            self._mismatches += 1
+        if self._mismatches >= MAX_MISMATCHES:
+            self._give_up("its requests keep changing between a transcript and its turn")
+
+    def _give_up(self, why: str) -> None:
+        self._given_up = True
+        self._call.warn(f"nothing more is prepared in this call: {why}")
+
     # The books
 
     def _learn(self, habits: Habits, reply: "Reply", prompt: Prompt) -> None:
@@ -276,5 +295,7 @@ class WorkAhead:
         if isinstance(error, Refused):
             if error.outcome is Outcome.OVERLOADED:
                 self.model_failed()
+        elif isinstance(error, NotPreparable):
+            self._give_up(str(error))
         elif error is not None:
             log_failure("preparing a reply", error)

@@ -13,6 +13,7 @@ from pipecat.processors.frame_processor import FrameDirection
 from pipecat.services.llm_service import LLMService
 from pipecat.services.tts_service import TextAggregationMode, TTSService
 
+from voicecache._call.prompt import NotPreparable
 from voicecache.runtimes._attributes import outline, plain
 from voicecache.runtimes.pipecat._model_apis import ModelApi, is_pipecats
 from voicecache.runtimes.pipecat._model_run import ModelRun, WatchedStream
@@ -92,6 +93,12 @@ class ModelSeam(LLMService[Any]):
         raise NotImplementedError
 
     async def _uncached_step(self, context: LLMContext) -> None:
+        if (run := ModelRun.inside(self)) and run.side.ahead:
+            if self._cached_api.one_at_a_time:
+                raise NotPreparable("its model takes one request at a time")
+            # Past Pipecat's tracing, which would open a span and replace `push_frame` meanwhile.
+            await inspect.unwrap(self._vendor._process_context.__func__)(self, context)
+            return
         if not self._cached_api.one_at_a_time:
             await self._vendor._process_context(context)
             return

@@ -81,7 +81,9 @@ def _chat_prompt(
         return run.items(lambda: llm._uncached_step(context))
 
     def extend(more: Sequence[Message]) -> ChatPrompt:
-        longer = request | {"messages": [*request["messages"], *_as_history(llm, more)]}
+        # Mistral's service marks an assistant's message at the end as one to be continued.
+        earlier = [{k: v for k, v in it.items() if k != "prefix"} for it in request["messages"]]
+        longer = request | {"messages": [*earlier, *_as_history(llm, more)]}
         return _chat_prompt(llm, context, longer, SideOutput())
 
     return ChatPrompt(

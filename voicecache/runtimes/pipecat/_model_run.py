@@ -26,6 +26,7 @@ from pipecat.frames.frames import (
 from pipecat.processors.aggregators.llm_context import LLMSpecificMessage
 from pipecat.services.llm_service import LLMService
 
+from voicecache._call.prompt import NotPreparable
 from voicecache._model.errors import ProviderError
 from voicecache._openai.steps import begun_calls
 from voicecache.ports import Done, ToolCall
@@ -44,6 +45,8 @@ class SideOutput:
     frames: bool = False
     #: Apart from the frames, as the tokens of an interrupted step are still paid for.
     usage: bool = False
+    #: The step is only being prepared.
+    ahead: bool = True
     #: The service has told its pipeline of an error.
     reported: bool = False
 
@@ -81,10 +84,12 @@ class ModelRun:
         task.add_done_callback(lambda _: self._texts.put_nowait(None))
         try:
             while (text := await self._texts.get()) is not None:
+                self._refuse_if_reasoned()
                 yield text
         finally:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
+        self._refuse_if_reasoned()
         ending = self.ending
         if error := task.exception():
             for begun in begun_calls(ending.chunks):  # so that the model can be told of them
@@ -150,6 +155,11 @@ class ModelRun:
                 await act()
             finally:
                 _current.reset(token)
+
+    def _refuse_if_reasoned(self) -> None:
+        """Reasoning must enter history before its step, and that of a prepared step could not."""
+        if self._reasoned and self.side.ahead:
+            raise NotPreparable("its model's reasoning goes into history")
 
     async def _run(self, ask: Callable[[], Awaitable[None]]) -> None:
         _current.set(self)

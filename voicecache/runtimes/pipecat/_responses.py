@@ -32,7 +32,7 @@ class CachedLLM(ModelSeam, Replying):
     _cached_model: Model
 
     async def _cached_step(self, context: LLMContext) -> None:
-        reply, side = self._cache_host.reply, SideOutput(frames=True, usage=True)
+        reply, side = self._cache_host.reply, SideOutput(frames=True, usage=True, ahead=False)
         try:
             prompt = await prompt_for(self, context, side)
         except Unreadable as why:
