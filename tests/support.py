@@ -56,6 +56,12 @@ async def speak(cache, caller, synthesizer, text, *, format=FORMAT, **options):
     return pieces, frames
 
 
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+
+
 async def survivors(references):
     """The objects behind weak references that are still alive once the loop has let go of them."""
     # A cancelled timer keeps its context variables until no live timer is due before it.

@@ -178,6 +178,8 @@ class ModelRequest:
     locale: str
     tools: tuple[ToolContract, ...] = ()
     cache_salt: str = field(default="", repr=False)
+    #: Nobody is waiting for it yet, so do not retry it: a failure pauses such requests.
+    ahead: bool = False
 
 
 class Responder(Protocol):

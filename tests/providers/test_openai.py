@@ -8,11 +8,12 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from tests.support import FORMAT, context, speak
-from voicecache import InputError, ProviderError, VoiceCache
+from tests.support import FORMAT, context, speak, until
+from voicecache import Agent, AllowAll, InputError, ProviderError, Settings, VoiceCache
 from voicecache._speech.audio.samples import to_wav
 from voicecache.ports import Done, Message, ModelRequest, ToolCall, ToolContract
 from voicecache.providers import OpenAIChat, OpenAISpeech
+from voicecache.testing import FakeSink, FakeSynthesizer
 
 HELLO = ModelRequest(
     messages=(Message(role="user", content="Say hello."),), locale="en-US", cache_salt="salt"
@@ -154,6 +155,22 @@ async def test_passing_errors_are_retried_before_the_first_byte():
     ):
         assert await respond(url) == ["Hello.", Done()]
     assert len(requests) == 3
+
+
+async def test_a_429_for_a_prepared_step_is_not_retried_and_stops_the_guessing():
+    events = []
+    async with (
+        serving(status(429, **{"retry-after-ms": "1"}), GOOD) as (url, requests),
+        OpenAIChat(url, model="chat", revision="1") as model,
+        VoiceCache("memory://", settings=Settings(ahead=1), on_event=events.append) as cache,
+    ):
+        agent = Agent(cache, responder=model, synthesizer=FakeSynthesizer(), authority=AllowAll())
+        async with agent.conversation(context(), FakeSink()) as call:
+            call.hear("hello", final=True)
+            await until(lambda: any(event.outcome == "failed" for event in events))
+            call.hear("hello there", final=True)
+            assert (await call.ask("hello there")).ahead.prepared == 1
+    assert len(requests) == 2
 
 
 @pytest.mark.parametrize(

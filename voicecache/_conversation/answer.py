@@ -62,6 +62,7 @@ class AgentPrompt:
     offered: tuple[Tool, ...]
     locale: str
     cache_salt: str
+    ahead: bool = False
 
     @property
     def tools(self) -> Sequence[Offer]:
@@ -83,7 +84,8 @@ class AgentPrompt:
 
     def extended(self, messages: Sequence[Message]) -> Self:
         calls = sum(len(message.tool_calls) for message in self.messages)
-        return replace(self, messages=(*self.messages, *History.renumbered(messages, calls)))
+        longer = (*self.messages, *History.renumbered(messages, calls))
+        return replace(self, messages=longer, ahead=True)
 
     def send(self) -> AsyncIterator[str | ToolCall | Done]:
         contracts = tuple(tool._contract for tool in self.offered)
@@ -93,6 +95,7 @@ class AgentPrompt:
                 tools=contracts,
                 locale=self.locale,
                 cache_salt=self.cache_salt,
+                ahead=self.ahead,
             )
         )
 

@@ -48,10 +48,10 @@ class Endpoint:
 
     @asynccontextmanager
     async def post(
-        self, path: str, body: Mapping[str, object]
+        self, path: str, body: Mapping[str, object], *, retry: bool = True
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            with reusing(await self._send(path, body)) as response:
+            with reusing(await self._send(path, body, self._retries if retry else 0)) as response:
                 yield response
         except aiohttp.ClientConnectorError as error:
             raise ProviderError(f"{self.name} failed: {type(error).__name__}") from error.os_error
@@ -66,7 +66,9 @@ class Endpoint:
             await self._session.close()
             self._session = None
 
-    async def _send(self, path: str, body: Mapping[str, object]) -> aiohttp.ClientResponse:
+    async def _send(
+        self, path: str, body: Mapping[str, object], retries: int
+    ) -> aiohttp.ClientResponse:
         if self._session is None:
             # No cookies: one tenant's would be sent with another's request. The cache's own
             # capacity limits the connections.
@@ -78,7 +80,7 @@ class Endpoint:
             )
         url, attempt = (self.url / path).with_query(self.url.query), 0
         while True:
-            wait, last = 0.1 * 2**attempt, attempt >= self._retries
+            wait, last = 0.1 * 2**attempt, attempt >= retries
             try:
                 response = await self._session.post(url, json=body, allow_redirects=False)
             except (aiohttp.ClientConnectionError, TimeoutError):

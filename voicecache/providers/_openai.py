@@ -98,7 +98,8 @@ class OpenAIChat(_Client):
         assembly = Assembly()
         try:
             async with AsyncExitStack() as stack:
-                stream = read_body(await self._post(stack, body), self._endpoint.silence)
+                response = await self._post(stack, body, retry=not request.ahead)
+                stream = read_body(response, self._endpoint.silence)
                 async for item in read_step(stream, ExpectedReply(body), assembly):
                     if isinstance(item, Done):
                         # The cache closes this generator at `Done`, which drops the connection.
@@ -108,8 +109,10 @@ class OpenAIChat(_Client):
             error._dropped = begun_calls(assembly)
             raise
 
-    async def _post(self, stack: AsyncExitStack, body: dict[str, Any]) -> ClientResponse:
-        post = partial(self._endpoint.post, "chat/completions", body)
+    async def _post(
+        self, stack: AsyncExitStack, body: dict[str, Any], retry: bool
+    ) -> ClientResponse:
+        post = partial(self._endpoint.post, "chat/completions", body, retry=retry)
         try:
             return await stack.enter_async_context(post())
         except StatusError as error:

@@ -1,12 +1,12 @@
 """Model steps through the real OpenAI service."""
 
 import pytest
-from pipecat.frames.frames import LLMContextFrame, LLMUpdateSettingsFrame
+from pipecat.frames.frames import LLMContextFrame, LLMUpdateSettingsFrame, UserStoppedSpeakingFrame
 from pipecat.processors.aggregators.llm_context import LLMContext
 
 from tests.runtimes.pipecat.rig import Line, until
 from tests.vendors import Call, Truncated, words
-from voicecache import VoiceCache
+from voicecache import Settings, VoiceCache
 from voicecache.answers import Answers, Approved
 
 
@@ -104,6 +104,20 @@ async def test_a_named_dialogue_state_lets_the_semantic_tier_answer(vendors, tmp
     assert named.contents("assistant") == ["Nine to five."]
     assert unnamed.contents("assistant") == ["Hello there."]
     assert len(vendors.chats) == 1
+
+
+async def test_an_eager_turn_joins_the_prepared_step(vendors):
+    async with VoiceCache("memory://", settings=Settings(ahead=1)) as cache:
+        async with Line(cache, vendors).with_llm().running("cartesia-http") as line:
+            line.call.expect("hello")
+            await until(lambda: vendors.chats)
+            eager = LLMContext([{"role": "user", "content": "Hello."}])
+            await line.send(LLMContextFrame(eager, speculation=True))
+            await line.drain()
+            await line.send(UserStoppedSpeakingFrame())
+            await until(lambda: line.remembered)
+    assert [body["messages"][-1]["content"] for body in vendors.chats].count("hello") == 1
+    assert "Hello." not in str([body["messages"][-1] for body in vendors.chats])
 
 
 async def test_a_speculative_hit_neither_speaks_nor_runs_a_tool(cache, vendors):

@@ -65,7 +65,9 @@ class PluginRequest:
         """A session names a choice of tools only for the steps that follow a tool's result."""
         choice = "auto" if messages and messages[-1].role == "tool" else NOT_GIVEN
         items, arguments = [*self.items, *self._as_items(messages)], {"tool_choice": choice}
-        return replace(self, items=items, arguments={**self.arguments, **arguments}).prompt()
+        once = replace(self.connection, max_retry=0)  # so that a 429 stops the guessing
+        longer = replace(self, items=items, arguments={**self.arguments, **arguments})
+        return replace(longer, connection=once).prompt()
 
     def open(self) -> llm.LLMStream:
         return self.plugin.chat(
