@@ -107,13 +107,14 @@ async def test_a_named_dialogue_state_lets_the_semantic_tier_answer(vendors, tmp
 
 
 async def test_an_eager_turn_joins_the_prepared_step(vendors):
-    async with VoiceCache("memory://", settings=Settings(ahead=1)) as cache:
+    events = []
+    async with VoiceCache("memory://", settings=Settings(ahead=1), on_event=events.append) as cache:
         async with Line(cache, vendors).with_llm().running("cartesia-http") as line:
             line.call.expect("hello")
             await until(lambda: vendors.chats)
             eager = LLMContext([{"role": "user", "content": "Hello."}])
             await line.send(LLMContextFrame(eager, speculation=True))
-            await line.drain()
+            await until(lambda: any(event.outcome == "used" for event in events))
             await line.send(UserStoppedSpeakingFrame())
             await until(lambda: line.remembered)
     assert [body["messages"][-1]["content"] for body in vendors.chats].count("hello") == 1
