@@ -22,10 +22,11 @@ def transcripts(folder, replies):
 
 def test_the_pairs_are_sentences_that_the_cache_would_have_joined(tmp_path):
     replies = [
-        f"Of course, {name}. Your order is {name} special." for name in ["Ann", "Bob", "Cy", "Di"]
+        f"Of course, it is ready for {name}. Your order is {name} special."
+        for name in ["Ann", "Bob", "Cy", "Di"]
     ]
     assert chosen(read_calls(transcripts(tmp_path, replies + replies[2:])), "en", 10) == [
-        Pair("clause", "Of course, Di.", "Of course, Cy."),
+        Pair("clause", "Of course, it is ready for Di.", "Of course, it is ready for Cy."),
         Pair("head-start", "Your order is Di special.", "Your order is Cy special."),
     ]
 

@@ -15,6 +15,7 @@ from voicecache._guesses import habits
 from voicecache._model.context import checked_name
 from voicecache._model.errors import InputError
 from voicecache._model.keys import BLANK
+from voicecache._speech import latencies
 from voicecache._speech.text.normalisation import checked_text
 from voicecache._storage.vault import Scanned
 from voicecache.ports import Key, Selector
@@ -75,7 +76,9 @@ async def erase(
     else:
         return Erased(await vault.purge(scope, dry_run=dry_run))
     if not vault.scannable:
-        suspects = [search.scope._replace(kind=kind) for kind in (*_CONTENT, audience.KIND)]
+        suspects = [
+            search.scope._replace(kind=kind) for kind in (*_CONTENT, audience.KIND, latencies.KIND)
+        ]
         return Erased(unknown=await vault.purge(selected, *suspects, dry_run=dry_run))
     # The fence changes before each scan, which refuses the fills in flight, and after each that
     # deleted, which drops the copies in memory. In between, another process may have copied a

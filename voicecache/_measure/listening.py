@@ -20,6 +20,7 @@ from voicecache._model.outcomes import Sharing, Source
 from voicecache._model.settings import Settings
 from voicecache._speech.audio import joins, samples
 from voicecache._speech.head_start import HeadStart
+from voicecache._speech.policy import next_run
 from voicecache._speech.text.normalisation import fold
 from voicecache._speech.text.opening import openings
 from voicecache._speech.text.segmenter import segment
@@ -93,7 +94,10 @@ def _sentences(calls: Iterable[Call]) -> Iterator[tuple[str, str]]:
 def _joins(kind: Kind, clauses: Sequence[str], donor: str, locale: str) -> bool:
     """Whether the donor leaves some of the sentence to be synthesized."""
     stored = {fold(clause.text, locale) for clause in segment(donor)}
-    return not stored.issuperset(clauses if kind == "clause" else clauses[:1])
+    if kind != "clause":
+        return clauses[0] not in stored
+    run = next_run(clauses, [it in stored for it in clauses], None, one_context=False)
+    return not stored.issuperset(clauses) and run is not None and run.clauses < len(clauses)
 
 
 class _Repeatable:

@@ -16,7 +16,9 @@ async def test_a_tag_lasts_for_its_reply_and_no_longer(rig, service, tag):
     rig.vendors.speech.clear()
     await line.say(f"{tag}That is wrong. Fix it now.")
     assert any("Fix it now." in text for text in rig.vendors.spoken)
-    assert all(text.startswith(tag.strip()) for text in rig.vendors.spoken)
+    # A socket's one context needs the tag only once.
+    starts = rig.vendors.spoken[: 1 if service == "cartesia" else None]
+    assert all(text.startswith(tag.strip()) for text in starts)
     assert line.history[-1].endswith("That is wrong. Fix it now.")
     assert line.history[-1].count(tag.strip()) <= 1
     rig.vendors.speech.clear()
