@@ -5,9 +5,9 @@ run, wasted requests are at most `Settings.ahead` times the real ones, plus `FIR
 """
 
 FIRST_CREDIT = 2.0
-MAX_CREDIT = 20.0
+MAX_CREDIT = 12.0
 #: The least chance that is worth a request, with no credit to spare and with the most.
-_WHEN_POOR, _WHEN_RICH = 0.4, 0.07
+_WHEN_POOR, _WHEN_RICH = 0.5, 0.05
 
 
 def earned(ahead: float) -> float:

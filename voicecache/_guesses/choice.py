@@ -17,7 +17,7 @@ MAX_PARTIALS = 32
 #: The time that a right guess saves over waiting for the next transcript, as a share of the most.
 #: A reply needs about two words' time. With more words to come only a reply that calls tools
 #: gains, and waiting tells more for nothing.
-_IF_WHOLE, _IF_ONE_WORD_LEFT, _IF_EARLY = 0.3, 0.55, 0.25
+_IF_WHOLE, _IF_ONE_WORD_LEFT, _IF_EARLY = 0.3, 0.55, 0.15
 _STOPS = tuple(".?!。？！")
 _untrained = cache(Guesser)
 
