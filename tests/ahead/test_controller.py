@@ -285,6 +285,13 @@ async def test_what_is_expected_straight_after_an_ask_is_for_the_turn_after_it()
 
 
 @virtual
+async def test_a_turn_that_names_a_dialogue_state_takes_what_was_prepared():
+    async with open_cache(ahead=1) as cache, Shop(cache).call() as call:
+        await prepared(call, "yes")
+        assert (await call.ask("yes", dialogue_state="confirm")).ahead.used == 1
+
+
+@virtual
 async def test_a_failing_model_stops_the_guessing():
     async with open_cache(ahead=1) as cache, (shop := Shop(cache)).call() as call:
         shop.model.script = lambda request: 1 / 0

@@ -31,6 +31,16 @@ async def eventually(cache, text, expected):
             await asyncio.sleep(0.02)
 
 
+async def test_prepared_work_leaves_the_tier_to_the_real_turn():
+    embedder = WordEmbedder()
+    async with open_answers(embedder=embedder) as cache:
+        await ask(cache, ASKED)
+        embedded, gate = list(embedder.texts), cache.gate(context(), AllowAll())
+        gate._lineage.ahead = True
+        assert await source(cache, REWORDED, gate=gate) is Source.COMPUTED
+    assert embedder.texts == embedded
+
+
 async def test_a_match_is_promoted_so_that_its_repeat_needs_no_embedder(tmp_path):
     embedder, events = WordEmbedder(), []
     files = [approved(tmp_path / "a.csv", HOURS)]

@@ -207,7 +207,9 @@ class ResponseCache:
                 return
             # Without a live fence the store is down, or sharing has just been switched off.
             live = found.fence is not None and not found.fence.void
-            if self._tier and question and question.dialogue_state and live:
+            # The tier stores aliases and may pay a judge, which words that nobody said must not.
+            real = gate is None or not gate._lineage.ahead
+            if self._tier and question and question.dialogue_state and live and real:
                 asked = Asked(
                     context=context,
                     sharing=sharing,

@@ -32,9 +32,8 @@ def match(model: Model, prompt: Prompt, wording: Wording) -> Match | None:
     asked = max((at for at, it in enumerate(messages) if it.role == "user"), default=-1)
     words = wording.same_as(wording.split(messages[asked].content)) if asked >= 0 else None
     settings = prompt.only([], range(len(prompt.tools))).keyed(without_question=False)
-    question = model.question(prompt)
     return Match(
-        (model.revision, encode(settings), alone is None, question and question.dialogue_state),
+        (model.revision, encode(settings), alone is None),
         _outline(messages[: max(asked, 0)]),
         words,
         _outline(messages[asked + 1 :]),

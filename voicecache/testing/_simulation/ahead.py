@@ -9,6 +9,7 @@ from voicecache.testing._simulation.violation import Violation
 
 #: The requests that a new tenant may waste before it has earned any.
 _FIRST_CREDIT = 2
+_SMALL_STORE = 2**20
 
 
 def spending(log: Log) -> Iterator[Violation]:
@@ -27,10 +28,17 @@ def spending(log: Log) -> Iterator[Violation]:
         made = [it for it in log.requests if it.kind == "response" and it.call in calls]
         # A turn asks again if the prepared request that it took then fails.
         extra = sum(not it.fault for it in made) - misses
-        processes = len({call.process for call in calls})
-        budget = processes * (_FIRST_CREDIT + log.settings.ahead * steps)
+        spenders = len(calls if _may_forget(log) else {call.process for call in calls})
+        budget = spenders * (_FIRST_CREDIT + log.settings.ahead * steps)
         if extra > budget:
             yield Violation(16, f"{tenant} wasted {extra} requests on a budget of {budget:g}")
+
+
+def _may_forget(log: Log) -> bool:
+    """Whether the store may have lost the credit, so that a later call begins with it anew."""
+    evicts = log.settings.store_bytes < _SMALL_STORE
+    corrupts = any(step.fault == "corrupts" for step, *_ in log.steps)
+    return bool(evicts or corrupts or log.purges or log.losses or log.outages)
 
 
 def is_learned_guess(request: Request) -> bool:
