@@ -76,6 +76,7 @@ class Controller:
                 tools=map(self._tool, tools),
             )
             async with agent.conversation(context(**caller), self.sink) as self.call:
+                self.ringing(self.call)
                 yield self
 
     def _tool(self, function):
@@ -125,6 +126,7 @@ class Pipecat:
     async def running(self, rig, tools, authority, standalone, sharing, caller):
         self.line = line = Line(rig.cache, rig.vendors, authority=authority, **caller)
         self.call = line.call
+        self.ringing(self.call)
         if rig.cache.settings.ahead:
             turns = LLMUserAggregatorParams(user_turn_strategies=ExternalUserTurnStrategies())
             line.user = LLMUserAggregator(line.chat, params=turns)
@@ -193,6 +195,7 @@ class LiveKit:
             model=rig.model(max_completion_tokens=TOKEN_LIMIT),
             llm={"standalone": standalone},
             tts={"sharing": sharing},
+            ringing=self.ringing,
             **caller,
         )
         self.call = self.line.call
@@ -251,8 +254,12 @@ class Host:
         self.name, self.rig, self.vendors, self.cache = name, rig, rig.vendors, rig.cache
 
     @contextlib.asynccontextmanager
-    async def call(self, *tools, authority=None, standalone=None, sharing="subject", **caller):
+    async def call(
+        self, *tools, authority=None, standalone=None, sharing="subject", ringing=None, **caller
+    ):
+        """`ringing` gets the call before its pipeline or session has started."""
         driver = HOSTS[self.name]()
+        driver.ringing = ringing or (lambda call: None)
 
         async def ask(text, steps=1):
             """Say something, and wait for a reply of that many model steps to end."""

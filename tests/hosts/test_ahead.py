@@ -3,11 +3,13 @@
 import asyncio
 
 import pytest
+from pipecat.frames.frames import MetricsFrame
 
 from tests.hosts.cases import Bank
 from tests.hosts.drivers import HOSTS, Host
 from tests.runtimes.livekit.rig import Rig
-from tests.runtimes.pipecat.rig import until
+from tests.runtimes.pipecat.rig import Line, until
+from tests.vendors.tones import words
 
 
 @pytest.fixture(params=HOSTS)
@@ -92,3 +94,100 @@ async def test_the_greeting_is_prepared_before_the_call_is_answered(host):
         await call.ask("answered")
         await call.ask("balance", 2)
     assert (asked(host).count("answered"), bank.reads, count(host, "used", "tool")) == (1, 1, 1)
+
+
+BOOKED = "Your table is booked. See you on Friday."
+HELLO = "Hello Ann, thanks for calling."
+
+
+async def rendered(host, requests):
+    await until(
+        lambda: sum((it.name, it.kind) == ("fill", "speech") for it in host.rig.events) >= requests
+    )
+
+
+def spoken(host):
+    return [text.strip() for text in host.vendors.spoken]
+
+
+async def test_the_first_sound_is_rendered_unheard_and_then_begins_the_reply(host):
+    host.vendors.reply = lambda body: BOOKED
+    async with host.call() as call:
+        await call.hear("book it", final=True)
+        await rendered(host, 1)
+        assert (spoken(host), call.speaking, call.history) == (["Your table is booked."], False, [])
+        await call.ask("book it")
+    assert spoken(host) == ["Your table is booked.", "See you on Friday."]
+    assert (call.heard, count(host, "used", "speech")) == (words(BOOKED), 1)
+    assert call.history[-1] == BOOKED
+
+
+async def test_a_first_sound_is_joined_in_flight(host):
+    host.vendors.reply = lambda body: BOOKED
+    async with host.call() as call:
+        hold = host.vendors.hold("booked")
+        await call.hear("book it", final=True)
+        await hold.reached.wait()
+        await call.start("book it")
+        await until(lambda: count(host, "used", "speech"))
+        hold.release()
+        await call.finish(1)
+    assert (" ".join(spoken(host)), call.heard) == (BOOKED, words(BOOKED))
+
+
+async def test_a_first_sound_that_stalls_does_not_hold_up_other_speech(host):
+    async with host.call() as call:
+        hold = host.vendors.hold("calling")
+        call.call.prepare(HELLO)
+        await hold.reached.wait()
+        await call.say("Please hold.")
+        hold.release()
+    assert (call.heard, count(host, "wasted", "speech")) == (["please", "hold"], 1)
+
+
+async def test_a_first_sound_that_fails_is_rendered_again_by_its_turn(host):
+    async with host.call() as call:
+        host.vendors.fail("calling")
+        call.call.prepare(HELLO)
+        await rendered(host, 1)
+        await call.say(HELLO)
+    assert call.heard == words(HELLO)
+    assert host.name == "controller" or not call.line.errors
+
+
+async def test_a_personal_greeting_is_prepared_before_the_host_has_started(host):
+    async with host.call(ringing=lambda call: call.prepare(HELLO)) as call:
+        await rendered(host, 1)
+        assert not call.speaking
+        await call.say(HELLO)
+    assert (spoken(host), call.heard, count(host, "used", "speech")) == ([HELLO], words(HELLO), 1)
+
+
+async def test_livekit_prepares_the_text_as_its_transforms_leave_it_and_reports_no_metrics():
+    async with Rig(ahead=1) as rig, (host := Host("livekit", rig)).call() as call:
+        metrics = []
+        call.line.session.tts.on("metrics_collected", metrics.append)
+        call.call.prepare("Hello **Ann**, thanks for calling.")
+        await rendered(host, 1)
+        await call.say("Hello **Ann**, thanks for calling.")
+        assert (spoken(host), metrics) == ([HELLO], [])
+        await call.say("Goodbye.")
+        await until(lambda: metrics)
+
+
+async def test_pipecat_gets_no_metrics_of_a_first_sound():
+    async with Rig(ahead=1) as rig:
+        line, metrics = Line(rig.cache, rig.vendors), []
+        line.params = {"enable_metrics": True, "enable_usage_metrics": True}
+        async with line.running("cartesia-ws"):
+            await line.drain()
+            line.history.add_event_handler(
+                "on_after_process_frame",
+                lambda _, frame: isinstance(frame, MetricsFrame) and metrics.append(frame),
+            )
+            line.call.prepare(HELLO)
+            await rendered(Host("pipecat", rig), 1)
+            await line.drain()
+            assert metrics == []
+            await line.reply("Goodbye.")
+        assert metrics

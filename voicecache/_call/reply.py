@@ -264,7 +264,12 @@ class Reply:
                 per_call=self.call.hosted,
                 before=before,
             ) as utterance:
-                yield utterance
+                if (ahead := self.call.ahead) is None:
+                    yield utterance
+                    return
+                utterance._taken = []
+                with ahead.sounds.real_speech(self, utterance._taken):
+                    yield utterance
         except Exception:
             self.fail()
             raise

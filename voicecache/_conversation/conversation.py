@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from voicecache._call.ahead.controls import AheadControls
 from voicecache._call.ahead.report import AheadReport
+from voicecache._call.ahead.sounds import DraftVoice
 from voicecache._call.call import Call
 from voicecache._call.prompt import Model, Prompt
 from voicecache._call.tools import Function, ToolUse
@@ -336,3 +337,7 @@ class _Host:
 
     def tool_output(self, read: ToolUse) -> str:
         return tool_output(read) or ""
+
+    async def voice(self) -> DraftVoice:
+        conversation = self._conversation
+        return DraftVoice(conversation._agent.synthesizer, conversation._playback.format)

@@ -310,9 +310,12 @@ class Fills:
     ) -> Reader[T] | None:
         """A reader of the call's own fill: one that was prepared, or that is now to be."""
         ahead, fill = gate._lineage.ahead, prepared.find(job)
+        if fill is None and not ahead:
+            prepared.give_way(job)
+            return None
         if fill is None:
             live = self._joinable.get(job.identity)
-            if not ahead or (live is not None and live.error is None):
+            if live is not None and live.error is None:
                 return None
             if job.slot is None or job.slot[1] is None:
                 raise Refused(Outcome.INTERRUPTED, "uncached")  # no turn could find it

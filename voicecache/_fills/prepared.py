@@ -7,7 +7,9 @@ under its key and its purge fence, so a purge, a write or a change of context ma
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
+from voicecache._model.errors import Refused
 from voicecache._model.origin import Lineage
+from voicecache._model.outcomes import Outcome
 
 if TYPE_CHECKING:
     from voicecache._fills.fills import Fill, Job, Reader
@@ -33,6 +35,18 @@ class PreparedFills:
             return fill
         self._release(job.slot, "wasted")
         return None
+
+    def keys(self, kind: str) -> list[Any]:
+        """The keys of the slots that hold such a fill."""
+        jobs = (reader.fill.job for reader, _ in self._held.values())
+        return [job.slot[0] for job in jobs if job.kind == kind and job.slot]
+
+    def give_way(self, job: "Job[Any]") -> None:
+        """A real turn needs the voice, which may take one request at a time."""
+        for slot, (reader, _) in list(self._held.items()):
+            if job.kind == reader.fill.job.kind == "speech" and reader.fill.done is None:
+                reader.fill.fail(Refused(Outcome.INTERRUPTED, "superseded"), "abandoned")
+                self._release(slot, "wasted")
 
     def hold(self, reader: "Reader[Any]", lineage: Lineage) -> None:
         job = reader.fill.job

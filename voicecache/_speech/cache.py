@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterable, Awaitable, Callable
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from voicecache._fills.audience import Audience
 from voicecache._fills.core import Core, checked_sharing
@@ -21,6 +21,9 @@ from voicecache._speech.text.markup import has_tags
 from voicecache._speech.text.normalisation import checked_text
 from voicecache.ports import AudioFormat, Synthesizer
 
+if TYPE_CHECKING:
+    from voicecache._speech.first_sound import FirstSound
+
 
 class Utterance:
     """The pieces of a text, in order. Use it in `async with`, and read each piece in turn.
@@ -33,6 +36,8 @@ class Utterance:
     _task: asyncio.Task[None] | None = None
     _arrived: asyncio.Future[None] | None = None
     _start: asyncio.Handle | None = None
+    #: If set, each piece is listed here as it is taken.
+    _taken: list[Piece] | None = None
 
     def __init__(
         self,
@@ -84,6 +89,8 @@ class Utterance:
             except BaseException as error:
                 self._stop(error)
                 raise
+        if self._taken is not None:
+            self._taken.append(self._current)
         if self._look_ahead:
             self._start = asyncio.get_running_loop().call_soon(self._start_preparing)
         return self._current
@@ -123,6 +130,7 @@ class Utterance:
 class SpeechCache:
     def __init__(self, core: Core) -> None:
         # This loads numpy, which `import voicecache` should not pay for, nor the first caller.
+        from voicecache._speech.first_sound import FirstSound
         from voicecache._speech.planner import Planner
 
         self._core = core
@@ -130,7 +138,7 @@ class SpeechCache:
         self._recent: Recent = {}
         self._uncut: set[str] = set()
         self._latencies = Latencies()
-        self._planner = Planner
+        self._planner, self._sound = Planner, FirstSound
         self._now = asyncio.get_running_loop().time
 
     def speak(
@@ -167,6 +175,12 @@ class SpeechCache:
             return Utterance(repeat.next, 0, repeat.close)
         planner = plan()
         return Utterance(planner.next, self._core.settings.look_ahead, planner.close)
+
+    def _first_sound(
+        self, context: Context, synthesizer: Synthesizer, format: AudioFormat, gate: Admission
+    ) -> "FirstSound":
+        lookup = self._lookup(context, synthesizer, format, Sharing.SUBJECT, gate)
+        return self._sound(lookup, synthesizer, self._latencies.of(lookup))
 
     def _forget(self) -> None:
         """After a purge, hold on to none of the text that it may have erased."""

@@ -166,6 +166,21 @@ class SpeechLookup:
         if (await self.find(clause, report=False)).entry is None and first is not None:
             await self.find_opening(first, report=False)
 
+    def slot(self, text: str, run: Sequence[Phrase]) -> tuple[Hashable, Fence | None] | None:
+        """Where this call holds a rendering of the text, if it has prepared one."""
+        if self._lineage.prepared is None or self.sharing is Sharing.NONE:
+            return None
+        fence = next((phrase.fence for phrase in run if phrase.fence), None)
+        return (self.name(Sharing.SUBJECT), text), fence
+
+    def first_sounds(self) -> list[str]:
+        """The texts that this call has prepared in this voice."""
+        if (prepared := self._lineage.prepared) is None or self.sharing is Sharing.NONE:
+            return []
+        return [
+            text for name, text in prepared.keys("speech") if name == self.name(Sharing.SUBJECT)
+        ]
+
     def entry(self, key: Key, clip: Clip) -> Entry[Clip]:
         return self.core.vault.entry(key, clip, self.core.settings.speech_ttl)
 

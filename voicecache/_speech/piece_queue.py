@@ -1,5 +1,6 @@
 """Makes an utterance's pieces: finds or requests their audio, and joins each to the one before."""
 
+import asyncio
 import math
 from collections import deque
 from collections.abc import Callable
@@ -15,12 +16,12 @@ from voicecache._speech.latencies import Latencies, Latency
 from voicecache._speech.lookup import Phrase, SpeechLookup
 from voicecache._speech.pieces import Piece
 from voicecache._speech.recording import Pace, Recording, Sound
-from voicecache._speech.rendering import Rendering
+from voicecache._speech.rendering import Rendering, speech_request
 from voicecache._speech.request_text import RequestText
 from voicecache._speech.start import as_opening
 from voicecache._speech.text.segmenter import HARD_LIMIT
 from voicecache._storage.vault import Entry
-from voicecache.ports import SpeechRequest, Synthesizer
+from voicecache.ports import Synthesizer
 
 _Origin = Clip | Reader[bytes | Mark]
 
@@ -36,6 +37,8 @@ class PieceQueue:
     _unfinished: Recording | None = None
     #: An opening that is a piece of its own, with nothing yet to hand over to.
     _early: HeadStart | None = None
+    #: Renders what was prepared of the reply.
+    _first_sound: asyncio.Task[None] | None = None
 
     def __init__(
         self,
@@ -114,6 +117,11 @@ class PieceQueue:
             elif not await sound.hold_back(start):
                 self.ready[-1].source, self.ready[-1].expires = source, math.inf
 
+    async def first_sound_rendered(self) -> None:
+        """Wait for it, so that a reply never has two contexts open."""
+        if self._first_sound is not None and not self._first_sound.done():
+            await asyncio.wait([self._first_sound])
+
     def close(self) -> None:
         self._live = None
         while self.ready:
@@ -122,16 +130,8 @@ class PieceQueue:
     async def _request(
         self, passage: RequestText, after: str, writing_since: float | None
     ) -> Piece:
-        lookup, context, text = self._lookup, self._lookup.context, passage.text
-        request = SpeechRequest(
-            text=text,
-            locale=context.locale,
-            voice=context.voice,
-            settings=dict(context.voice_settings),
-            format=lookup.format,
-            before=self._said,
-            after=after,
-        )
+        lookup, text = self._lookup, passage.text
+        request = speech_request(lookup, text, self._said, after)
         rendering, asked = Rendering(lookup, self._synthesizer, request, passage), self._pace.now()
         # Later requests may queue behind the first, so only that one is timed.
         timed = not self.requested and writing_since is None
@@ -142,6 +142,9 @@ class PieceQueue:
         except BaseException:
             reader.close()
             raise
+        if reader.source is Source.PREPARED:
+            self._first_sound, asked = reader.fill.task, asked - reader.fill.age
+            opening = None if reader.fill.items else opening
         if opening is None:
             piece = self._join(text, reader, reader.source)
         else:

@@ -9,6 +9,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterable, Sequence
 
+from voicecache._speech.first_sound import prepared_lines
 from voicecache._speech.head_start import covered
 from voicecache._speech.latencies import Latencies
 from voicecache._speech.lookup import Phrase, SpeechLookup
@@ -17,7 +18,7 @@ from voicecache._speech.pieces import Piece
 from voicecache._speech.policy import ClauseRun, is_phrase, next_run
 from voicecache._speech.recording import Pace
 from voicecache._speech.request_text import RequestText, joined
-from voicecache._speech.script import Script, ScriptLine
+from voicecache._speech.script import Script, ScriptLine, phrases, spoken
 from voicecache._speech.start import OpeningSearch, earliest_start
 from voicecache._speech.text.markup import has_tags
 from voicecache._speech.text.normalisation import normalise, speakable
@@ -56,6 +57,7 @@ class Planner:
         self._search = OpeningSearch(lookup)
         clauses, locale = lookup.core.settings.clauses, lookup.context.locale
         timed = None if isinstance(text, str) else self._pieces.latency.record_model
+        self._prepared = not before and bool(lookup.first_sounds())
         self._script = Script(text, Segmenter(clauses=clauses, locale=locale, before=before), timed)
 
     def missed(self, phrase: Phrase) -> None:
@@ -109,8 +111,10 @@ class Planner:
             await asyncio.wait([following])
             self._following = None
             following.result()
+        if self._prepared and await self._plan_first_sound():
+            return True
         sentence, unfinished = self._script.sentence()
-        lines = _spoken(sentence)
+        lines = spoken(sentence)
         if sentence and not lines:  # an emoji, or only the news that a sentence has ended
             self._pieces.add_silence(sentence[0].clause.text)
             self._planned(sentence)
@@ -121,7 +125,7 @@ class Planner:
         run = next_run([it.clause.text for it in lines], apart, unfinished, one_context=streams)
         # A sentence that is about to be shared is rendered whole, and not phrase by phrase.
         if len(apart) == len(lines) > 1 and all(apart) and unfinished is None:
-            run = run if any(it.entry for it in _phrases(lines)) else ClauseRun(len(lines), False)
+            run = run if any(it.entry for it in phrases(lines)) else ClauseRun(len(lines), False)
         if run and (run.apart or not streams):
             await self._plan_run(lines[: run.clauses], lines[run.clauses :])
         elif run or (streams and not lines and _too_long_to_keep(unfinished or "")):
@@ -131,6 +135,13 @@ class Planner:
         else:
             return await self._wait_for_text(lines, until)
         return True
+
+    async def _plan_first_sound(self) -> bool:
+        self._prepared = False
+        if lines := await prepared_lines(self._script, self._lookup):
+            await self._look_up_together(lines)
+            await self._plan_run(lines)
+        return bool(lines)
 
     async def _look_up(self, line: ScriptLine, whole_sentence: bool) -> None:
         phrase = line.phrase = await self._lookup.find_clause(line.clause)
@@ -157,23 +168,23 @@ class Planner:
     async def _plan_run(
         self, lines: Sequence[ScriptLine], later: Sequence[ScriptLine] = ()
     ) -> None:
-        """One piece for some clauses of a sentence."""
-        run = _phrases(lines)
-        passage = RequestText(joined(run), run, (run[0].added[0], run[-1].added[1]))
+        """One piece for some clauses."""
+        passage = RequestText.of(phrases(lines))
         await self._pieces.add(passage, after=later[0].clause.standalone if later else "")
         self._planned(lines)
 
     async def _plan_context(self) -> None:
         """One piece for the rest of the reply, less any stored sentences known to end it."""
         script, lookup = self._script, self._lookup
+        await self._pieces.first_sound_rendered()
         await script.catch_up()
         sentence, unfinished = script.sentence()
         whole = None
-        if not self._cuts and unfinished is None and len(_spoken(sentence)) > 1:
+        if not self._cuts and unfinished is None and len(spoken(sentence)) > 1:
             run = await self._look_up_together(sentence)
             whole = await lookup.find_run(run, joined(run), report=False)
             if whole.entry or await lookup.would_share(whole):
-                await self._plan_run(_spoken(sentence))
+                await self._plan_run(spoken(sentence))
                 return
         while len(script.lines) <= _TOGETHER and script.take():
             pass
@@ -187,11 +198,11 @@ class Planner:
             written = opens + script.written[start : lines[-1].end] + closes
             added = len(opens), len(closes)
             await self._pieces.add(
-                RequestText(normalise(written), _phrases(lines), added, written, whole)
+                RequestText(normalise(written), phrases(lines), added, written, whole)
             )
             self._planned(lines)
             return
-        written, first = opens + script.written[start:], _phrases(lines[:1])
+        written, first = opens + script.written[start:], phrases(lines[:1])
         passage = RequestText(
             normalise(written), first, (len(opens), 0), written, whole, growing=True
         )
@@ -201,7 +212,7 @@ class Planner:
         self._following = passage.follow(script, lookup, self._cuts, piece)
 
     async def _look_up_together(self, lines: Sequence[ScriptLine]) -> list[Phrase]:
-        new = [line for line in _spoken(lines) if line.phrase is None]
+        new = [line for line in spoken(lines) if line.phrase is None]
         finds = (self._lookup.find_clause(line.clause) for line in new)
         for line, found in zip(
             new, await asyncio.gather(*finds, return_exceptions=True), strict=True
@@ -209,20 +220,12 @@ class Planner:
             if isinstance(found, BaseException):
                 raise found
             line.phrase, line.apart = found, found.entry is not None
-        return _phrases(lines)
+        return phrases(lines)
 
     def _planned(self, lines: Sequence[ScriptLine]) -> None:
         del self._script.lines[: len(lines)]
         if lines[-1].clause.ends_sentence:
             self._pieces.end_sentence()
-
-
-def _spoken(lines: Sequence[ScriptLine]) -> list[ScriptLine]:
-    return [line for line in lines if speakable(line.clause.text)]
-
-
-def _phrases(lines: Sequence[ScriptLine]) -> list[Phrase]:
-    return [line.phrase for line in lines if line.phrase is not None]
 
 
 def _too_long_to_keep(unfinished: str) -> bool:

@@ -60,6 +60,11 @@ def next_run(
     return ClauseRun(len(clauses), apart=False) if known else None
 
 
+def may_end_request(said: str, rest: str) -> bool:
+    """Whether the start of a sentence may be synthesized apart from the `rest` of it."""
+    return is_phrase(said) and stands_alone(rest)
+
+
 def stands_alone(text: str) -> bool:
     """Whether it has enough words that are neither names nor values."""
     return sum(_plain(text)) >= MIN_PLAIN_WORDS

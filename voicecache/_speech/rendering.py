@@ -28,6 +28,21 @@ MAX_AUDIO_SECONDS, MAX_CONTEXT_SECONDS = 180, 1200
 _SLICE = 16_384
 
 
+def speech_request(
+    lookup: SpeechLookup, text: str, before: str = "", after: str = ""
+) -> SpeechRequest:
+    context = lookup.context
+    return SpeechRequest(
+        text=text,
+        locale=context.locale,
+        voice=context.voice,
+        settings=dict(context.voice_settings),
+        format=lookup.format,
+        before=before,
+        after=after,
+    )
+
+
 @dataclass(slots=True, repr=False)
 class Rendering:
     """One request for a passage."""
@@ -59,6 +74,7 @@ class Rendering:
             size=lambda item: len(item) if isinstance(item, bytes) else 0,
             max_size=seconds * self.request.format.bytes_per_second,
             identity=identity,
+            slot=None if passage.growing else self.lookup.slot(passage.text, passage.run),
             per_call=per_call,
         )
 

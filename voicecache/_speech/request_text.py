@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from voicecache._model.errors import Refused
 from voicecache._speech.lookup import Phrase, SpeechLookup
@@ -34,6 +35,10 @@ class RequestText:
     _sent: int = 0
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
     _looked_up: asyncio.Event | None = None
+
+    @classmethod
+    def of(cls, run: list[Phrase]) -> Self:
+        return cls(joined(run), run, (run[0].added[0], run[-1].added[1]))
 
     @property
     def first_missed(self) -> Phrase:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
 from voicecache._model.errors import InputError
@@ -27,6 +27,14 @@ class ScriptLine:
     phrase: Phrase | None = None
     #: It could be a piece of its own.
     apart: bool = False
+
+
+def spoken(lines: Sequence[ScriptLine]) -> list[ScriptLine]:
+    return [line for line in lines if speakable(line.clause.text)]
+
+
+def phrases(lines: Sequence[ScriptLine]) -> list[Phrase]:
+    return [line.phrase for line in lines if line.phrase is not None]
 
 
 class Script:

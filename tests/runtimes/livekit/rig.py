@@ -179,6 +179,7 @@ class Rig:
         tts=None,
         synchronized=False,
         retries=0,
+        ringing=lambda call: None,
         **caller,
     ):
         call = CachedCall(self.cache, context(**caller), authority=authority or AllowAll())
@@ -194,6 +195,7 @@ class Rig:
             **LOCAL,
         )
         call.gate(session)
+        ringing(call)
         line = Line(self, call, session, Ear(rate), Captions(), [])
         session.on("error", line.errors.append)
         session.output.audio = line.ear

@@ -21,6 +21,7 @@ class AheadControls:
 
     def prepare(
         self,
+        say: str = "",
         *,
         ask: str = "",
         instructions: str = "",
@@ -28,16 +29,20 @@ class AheadControls:
     ) -> None:
         """Prepare the greeting while the phone rings.
 
-        With no argument, that is the model's step on the history as it stands. `ask` adds a
-        caller's message to it, and `instructions` a system message. `reads` gives tools that may
-        run ahead, with their arguments. Given alone, only they run.
+        `say` is a fixed or personal line that the agent will say next. With no argument, it is the
+        model's step on the history as it stands. `ask` adds a caller's message to that, and
+        `instructions` a system message. `reads` gives tools that may run ahead, with their
+        arguments. Given alone, only they run.
         """
         checked_names("reads", list(reads or ()))
+        line = say if say == "" else checked_text(say)
         first = [Message(role="user", content=normalise(checked_text(ask)))] if ask else []
         if instructions:
             first.append(Message(role="system", content=checked_text(instructions)))
         if ahead := self._working_ahead():
-            ahead.greet(first if first or not reads else None, reads or {})
+            if line:
+                ahead.will_say(line)
+            ahead.greet(first if first or not (reads or line) else None, reads or {})
 
     def _working_ahead(self) -> WorkAhead | None:
         if self._core.closed:

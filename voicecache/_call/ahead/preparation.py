@@ -1,16 +1,18 @@
 """One reply, run before its turn: model steps, and the reads between them that may run ahead.
 
 It uses the same steps and dispatch as a real reply, under a gate that marks its fills as prepared.
-Nothing here can speak, enter history or write.
+Its text may get a first sound. Nothing here can be heard, enter history or write.
 """
 
 import asyncio
-from collections.abc import Sequence
+import math
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from voicecache._call.ahead.report import Tally
+from voicecache._call.ahead.sounds import DraftVoice
 from voicecache._call.dispatch import dispatch
 from voicecache._call.prompt import Model, Prompt
 from voicecache._call.tools import Function, Reading, ToolUse
@@ -35,6 +37,9 @@ class Drafting(Protocol):
     def tool_output(self, read: ToolUse) -> str:
         """A read's result, as the host would give it to the model."""
 
+    async def voice(self) -> DraftVoice | None:
+        """The cached voice that would speak next, once it can take a request."""
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class PreparedStep:
@@ -55,6 +60,9 @@ class Spender(Protocol):
     def settle(self, step: PreparedStep) -> None:
         """Refund the step if it made no request."""
 
+    def speak(self, preparation: "Preparation", text: AsyncIterator[str]) -> None:
+        """Prepare the first sound of the reply, which begins with this text."""
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Preparation:
@@ -65,7 +73,11 @@ class Preparation:
     #: The books of the turn that it is for.
     tally: Tally
     step: PreparedStep | None = None
-    task: asyncio.Task[object] | None = None
+    #: The tasks that run its steps and prepare its first sound.
+    tasks: list[asyncio.Task[object]] = field(default_factory=list)
+    #: How many utterances the call begins before this reply's. Known once a turn has asked for it.
+    spoken_after: float = math.inf
+    _has_text: bool = False
 
     async def run(self, spender: Spender, model: Model, prompt: Prompt) -> None:
         for _ in range(MAX_STEPS):
@@ -101,14 +113,30 @@ class Preparation:
         self, spender: Spender, model: Model, step: PreparedStep
     ) -> tuple[str, list[ToolCall]]:
         text, calls = "", []
+        deltas: asyncio.Queue[str | None] = asyncio.Queue()
         async with aclosing(self.reply.step(model, step.prompt)) as items:
-            async for item in items:
-                spender.settle(step)
-                if isinstance(item, str):
+            try:
+                async for item in items:
+                    spender.settle(step)
+                    if not isinstance(item, str):
+                        calls.append(item)
+                        continue
                     text += item
-                else:
-                    calls.append(item)
+                    deltas.put_nowait(item)
+                    if not self._has_text and text.strip():
+                        self._has_text = True
+                        spender.speak(self, _until_none(deltas))
+            except BaseException:
+                self.spoken_after = -1  # text that broke off gets no first sound
+                raise
+            finally:
+                deltas.put_nowait(None)
         return text.strip(), calls
+
+
+async def _until_none(deltas: asyncio.Queue[str | None]) -> AsyncIterator[str]:
+    while (delta := await deltas.get()) is not None:
+        yield delta
 
 
 def runs_ahead(function: Function) -> bool:

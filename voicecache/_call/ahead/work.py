@@ -2,12 +2,13 @@
 
 import asyncio
 import json
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from voicecache._call.ahead.matching import Match, last_exchange, match
 from voicecache._call.ahead.preparation import Drafting, Preparation, PreparedStep
 from voicecache._call.ahead.report import Tally
+from voicecache._call.ahead.sounds import FirstSounds
 from voicecache._call.prompt import Model, NotPreparable, Prompt
 from voicecache._fills.prepared import PreparedFills
 from voicecache._guesses.budget import MAX_CREDIT, earned
@@ -35,6 +36,7 @@ class WorkAhead:
         self._host = host
         self._settings = call.cache.wanted.settings
         self.fills = PreparedFills(self._report)
+        self.sounds = FirstSounds()
         self._habits: Habits | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._preparations: dict[Lineage, Preparation] = {}
@@ -87,9 +89,20 @@ class WorkAhead:
                 await self._host.draft()  # which waits until the host knows its tools
                 await preparation.read(calls)
 
-            preparation.task = self._spawn(read())
+            preparation.tasks.append(self._spawn(read()))
         if first is not None:
             self._start(self._spawn(self._draft("", None)), first, 1.0)
+
+    def will_say(self, text: str) -> None:
+        """Prepare the first sound of the next thing that the agent says."""
+
+        async def whole() -> AsyncIterator[str]:
+            await self._tenant()  # so that a purge reaches this call
+            yield text
+
+        preparation = self._begin(1.0)
+        preparation.spoken_after = self.sounds.begun
+        self.speak(preparation, whole())
 
     def drop(self) -> None:
         """After a write, a denial or a change of context, nothing prepared may be used."""
@@ -129,6 +142,8 @@ class WorkAhead:
         if step is None:
             return None
         step.preparation.chance = 1.0
+        before = self.sounds.begun - len(self.sounds.speaking)
+        step.preparation.spoken_after = min(step.preparation.spoken_after, before)
         await step.settled.wait()
         return step.prompt if step.sent else None
 
@@ -155,6 +170,9 @@ class WorkAhead:
         if not step.settled.is_set() and self._habits is not None:
             step.settled.set()
             self._habits.earn(1)
+
+    def speak(self, preparation: Preparation, text: AsyncIterator[str]) -> None:
+        preparation.tasks.append(self._spawn(self.sounds.prepare(preparation, text)))
 
     # Choosing
 
@@ -210,7 +228,7 @@ class WorkAhead:
             if (drafted := await asyncio.shield(base)) is not None:
                 await preparation.run(self, drafted[0], drafted[1].extended(messages))
 
-        preparation.task = self._spawn(run())
+        preparation.tasks.append(self._spawn(run()))
 
     def _begin(self, chance: float) -> Preparation:
         preparation = Preparation(self._call.begin(ahead=True), self._host, chance, self._tally)
@@ -225,8 +243,8 @@ class WorkAhead:
         for lineage, preparation in list(self._preparations.items()):
             if preparation is not but:
                 del self._preparations[lineage]
-                if preparation.task is not None:
-                    preparation.task.cancel()
+                for task in preparation.tasks:
+                    task.cancel()
 
     def _check_drafts(self, same: Match | None, *, matched: bool) -> None:
         """An application that edits each request as its turn begins would only pay twice."""
@@ -267,6 +285,12 @@ class WorkAhead:
             preparation.step.settled.set()
         elif kind == "response" and outcome == "used" and self._habits is not None:
             self._habits.earn(1)
+        elif kind == "speech" and outcome != "prepared":
+            self.sounds.settle(lineage, used=outcome == "used")
+            if preparation and outcome == "used":  # a fixed line has no step to claim it
+                reply = self.sounds.speaking[0]
+                reply.ahead = reply.ahead or preparation.tally
+                self._tally = Tally() if self._tally is reply.ahead else self._tally
         self._call.cache.wanted._events.emit("ahead", kind=kind, outcome=outcome, seconds=saved)
 
     async def _tenant(self) -> Habits:

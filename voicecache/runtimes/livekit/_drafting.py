@@ -1,17 +1,22 @@
 """The request that a LiveKit session would make next, and its tools outside a turn."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from livekit.agents import NOT_GIVEN, Agent, AgentSession, llm
 
+from voicecache._call.ahead.sounds import DraftVoice
 from voicecache._call.prompt import Model, Prompt
 from voicecache._call.tools import Function, ToolUse
 from voicecache.runtimes._attributes import Unreadable
+from voicecache.runtimes.livekit._internals import transformed
 from voicecache.runtimes.livekit._llm import CachedLLM
 from voicecache.runtimes.livekit._model_prompt import PluginRequest
 from voicecache.runtimes.livekit._session import SessionHost
 from voicecache.runtimes.livekit._tools import outside_a_turn
+from voicecache.runtimes.livekit._tts import CachedTTS
 
 
 class SessionDrafting:
@@ -48,6 +53,23 @@ class SessionDrafting:
     def tool_output(self, read: ToolUse) -> str:
         output, _ = read.value
         return "" if output is None else str(output)
+
+    async def voice(self) -> DraftVoice | None:
+        session = self._host.history.session
+        if session is None or session.tts is None:
+            session = await self._host.started()
+        tts = session.tts
+        with suppress(RuntimeError):  # before the start, it has no agent
+            agent = session.current_agent
+            # A node of the application's own may keep something from the vendor.
+            tts = (agent.tts or tts) if type(agent).tts_node is Agent.tts_node else None
+        if not isinstance(tts, CachedTTS):
+            return None
+        try:
+            voice = tts.quiet_voice()
+        except Unreadable:
+            return None
+        return DraftVoice(voice, voice.format, partial(transformed, self._host.transforms))
 
 
 def _tools(session: AgentSession[Any], agent: Agent) -> llm.ToolContext:

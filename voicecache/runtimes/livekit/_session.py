@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, ClassVar
@@ -18,6 +18,7 @@ from livekit.agents import (
     io,
 )
 from livekit.agents.voice import SpeechHandle
+from livekit.agents.voice.transcription.text_transforms import TextTransforms
 
 from voicecache import Outcome, Refused, VoiceCacheError
 from voicecache._call.call import Call
@@ -42,6 +43,8 @@ class SessionHost:
 
     def __init__(self) -> None:
         self.history = SessionHistory()
+        #: What the application has the session do to text before its voice.
+        self.transforms: Sequence[TextTransforms] = ()
         self._started = asyncio.Event()
         self._session: AgentSession[Any] | None = None
         self._replies: weakref.WeakKeyDictionary[SpeechHandle, Reply] = weakref.WeakKeyDictionary()
@@ -72,6 +75,7 @@ class SessionHost:
         session.on("user_input_transcribed", self._transcribed)
         session.on("conversation_item_added", self._item_added)
         session.once("close", self._closed)
+        self.transforms = session.options.tts_text_transforms or ()
         release_in_pauses(session, lambda: self.call.context.locale)
         options = session.options
         options.tts_text_transforms = [self._note_text, *(options.tts_text_transforms or ())]

@@ -1,6 +1,7 @@
 """The TTS that a session is given: the speech cache in front of the user's plugin."""
 
 import asyncio
+import contextvars
 import unicodedata
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -22,6 +23,8 @@ from voicecache.runtimes.livekit._synthesizer import OptionsChanged, Voice
 BURST = 10
 #: How often in a row a plugin's options may change with nothing said in between.
 MAX_RESTARTS = 5
+
+_quiet = contextvars.ContextVar("voicecache quiet voice", default=False)
 
 
 class CachedTTS(Front[tts.TTS[Any]], tts.TTS[Any]):
@@ -58,6 +61,12 @@ class CachedTTS(Front[tts.TTS[Any]], tts.TTS[Any]):
         once = APIConnectOptions(max_retry=0, timeout=conn_options.timeout)
         return self._synthesize_with_stream(text, conn_options=once)
 
+    def quiet_voice(self) -> Voice:
+        """The plugin as it is set now. The session gets no metrics of this voice's requests."""
+        variables = contextvars.copy_context()
+        variables.run(_quiet.set, True)
+        return variables.run(Voice, self._plugin, self._revision, self._options)
+
     def prewarm(self) -> None:
         self._plugin.prewarm()
 
@@ -74,7 +83,8 @@ class CachedTTS(Front[tts.TTS[Any]], tts.TTS[Any]):
         await self._plugin.aclose()
 
     def _relay_metrics(self, metrics: object) -> None:
-        super().emit("metrics_collected", metrics)
+        if not _quiet.get():
+            super().emit("metrics_collected", metrics)
 
 
 class _Speech(tts.SynthesizeStream):

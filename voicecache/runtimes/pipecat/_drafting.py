@@ -2,13 +2,16 @@
 
 import json
 
+from voicecache import AudioFormat
+from voicecache._call.ahead.sounds import DraftVoice
 from voicecache._call.prompt import Model, Prompt
 from voicecache._call.tools import Function, ToolUse
 from voicecache.runtimes._attributes import Unreadable
-from voicecache.runtimes.pipecat._internals import register_tools
+from voicecache.runtimes.pipecat._internals import register_tools, speaks_text_unchanged
 from voicecache.runtimes.pipecat._model_prompt import prompt_for
 from voicecache.runtimes.pipecat._pipeline import PipelineHost
 from voicecache.runtimes.pipecat._responses import CachedLLM
+from voicecache.runtimes.pipecat._speech import CachedTTS
 from voicecache.runtimes.pipecat._tools import outside_a_turn
 
 
@@ -33,3 +36,10 @@ class PipelineDrafting:
 
     def tool_output(self, read: ToolUse) -> str:
         return json.dumps(read.value, ensure_ascii=False) if read.value else "COMPLETED"
+
+    async def voice(self) -> DraftVoice | None:
+        tts = await self._host.voice()
+        # A filter may be there to keep something from the vendor.
+        if not (isinstance(tts, CachedTTS) and speaks_text_unchanged(tts)):
+            return None
+        return DraftVoice(tts._cached.voices.current(quiet=True), AudioFormat(tts.sample_rate))

@@ -136,6 +136,9 @@ class PipelineHost:
         #: The service that took the latest step, once the pipeline has started.
         self.model: Replying | None = None
         self.started = asyncio.Event()
+        #: The cached TTS service that started or spoke last.
+        self._voice: Member | None = None
+        self._has_voice = asyncio.Event()
         #: Steps whose words have yet to reach history.
         self._steps_playing = 0
         self._members: list[Member] = []
@@ -168,6 +171,14 @@ class PipelineHost:
             self._members.remove(member)
         if not self._members:
             await asyncio.shield(self._end())
+
+    def speaks_with(self, voice: Member) -> None:
+        self._voice = voice
+        self._has_voice.set()
+
+    async def voice(self) -> Member | None:
+        await self._has_voice.wait()
+        return self._voice
 
     async def before_step(self, frame: LLMContextFrame) -> None:
         latest = frame.context.messages[-1] if frame.context.messages else None

@@ -14,6 +14,7 @@ from typing import Any
 from pipecat.frames.frames import (
     ErrorFrame,
     Frame,
+    MetricsFrame,
     TTSAudioRawFrame,
     TTSStartedFrame,
     TTSStoppedFrame,
@@ -57,6 +58,8 @@ class Request:
         #: The task that runs `run_tts`, and whether all audio so far came from it.
         self.task: asyncio.Task[None] | None = None
         self.inline = True
+        #: It is prepared work, of which the pipeline must hear nothing.
+        self.quiet = False
         self._service = service
         self._dialect = dialect
         self._items: asyncio.Queue[Audio | Word | Done | Exception | None] = asyncio.Queue()
@@ -217,8 +220,11 @@ class Diverting(TTSService):
     async def push_frame(
         self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM
     ) -> None:
-        if isinstance(frame, TTSAudioRawFrame | TTSStartedFrame | TTSStoppedFrame):
-            request = self._request
+        request = self._request
+        if isinstance(frame, MetricsFrame) and request and request.quiet:
+            if any(it.processor == self.name for it in frame.data):
+                return
+        elif isinstance(frame, TTSAudioRawFrame | TTSStartedFrame | TTSStoppedFrame):
             if request and (
                 request.id == frame.context_id or request.task is asyncio.current_task()
             ):
@@ -234,6 +240,9 @@ class Diverting(TTSService):
         self, error: ErrorFrame, force_treat_as_permanent: bool = False
     ) -> None:
         if self._request is not None:
+            if self._request.quiet:  # a turn that has joined it reports the failure
+                self._request.fail(ServiceFailed(error))
+                return
             self._request.fail(ServiceFailed())
         await super().push_error_frame(error, force_treat_as_permanent)
 

@@ -17,6 +17,7 @@ from pipecat.frames.frames import (
     InterruptionFrame,
     LLMFullResponseStartFrame,
     LLMTextFrame,
+    StartFrame,
     SystemFrame,
     TextFrame,
     TTSSpeakFrame,
@@ -74,6 +75,8 @@ class CachedTTS(GatedTTS, Diverting):
         if isinstance(frame, TTSUpdateSettingsFrame | EndFrame):
             await self._finish_speech(end=isinstance(frame, EndFrame))
         await super().process_frame(frame, direction)
+        if isinstance(frame, StartFrame | TextFrame):
+            self._cache_host.speaks_with(self)
         if isinstance(frame, InterruptionFrame):
             state.playout.clear()
             stale = [speech for speech in state.contexts.values() if not speech.reply.has_floor]

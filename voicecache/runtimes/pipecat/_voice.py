@@ -29,9 +29,10 @@ class Voices:
         rate = dialect.true_rate(service, 0)
         self._built = digest([revision, type(service).__name__, plain(own), rate])
 
-    def current(self) -> "ServiceVoice":
+    def current(self, *, quiet: bool = False) -> "ServiceVoice":
+        """The pipeline gets no metric and no error from a `quiet` voice's requests."""
         kind = SocketVoice if self.dialect.socket else ServiceVoice
-        return kind(self, dict(self.service.expression_settings))
+        return kind(self, dict(self.service.expression_settings), quiet)
 
     def revision(self, expression: dict[str, object]) -> str:
         service = self.service
@@ -42,12 +43,13 @@ class Voices:
 class ServiceVoice:
     """A service that takes a request for each sentence."""
 
-    def __init__(self, voices: Voices, expression: dict[str, object]) -> None:
+    def __init__(self, voices: Voices, expression: dict[str, object], quiet: bool) -> None:
         self.expression = expression
         self.revision = voices.revision(expression)
         self.word_times = voices.dialect.exact_times
         self.speed = voices.service.settings.given_fields().get("speed")
         self._voices = voices
+        self._quiet = quiet
 
     def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
         async def whole() -> AsyncIterator[str]:
@@ -61,6 +63,7 @@ class ServiceVoice:
         voices, service = self._voices, self._voices.service
         async with voices.alone:
             live = service._request = Request(service, voices.dialect, self.expression)
+            live.quiet = self._quiet
             sending = live.task = asyncio.create_task(self._send(request, sentences, live))
             item: Audio | Word | Done | None = None
             try:
