@@ -36,6 +36,9 @@ class PreparedFills:
         self._release(job.slot, "wasted")
         return None
 
+    def holds(self, slot: Hashable) -> bool:
+        return slot in self._held and self._held[slot][0].fill.error is None
+
     def keys(self, kind: str) -> list[Any]:
         """The keys of the slots that hold such a fill."""
         jobs = (reader.fill.job for reader, _ in self._held.values())

@@ -173,6 +173,10 @@ class SpeechLookup:
         fence = next((phrase.fence for phrase in run if phrase.fence), None)
         return (self.name(Sharing.SUBJECT), text), fence
 
+    def holds(self, text: str, run: Sequence[Phrase]) -> bool:
+        """Whether a prepared rendering can still be used: a purge changes its slot."""
+        return bool(self._lineage.prepared.holds(self.slot(text, run)))
+
     def first_sounds(self) -> list[str]:
         """The texts that this call has prepared in this voice."""
         if (prepared := self._lineage.prepared) is None or self.sharing is Sharing.NONE:

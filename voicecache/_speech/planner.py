@@ -138,10 +138,11 @@ class Planner:
 
     async def _plan_first_sound(self) -> bool:
         self._prepared = False
-        if lines := await prepared_lines(self._script, self._lookup):
-            await self._look_up_together(lines)
+        lines = await prepared_lines(self._script, self._lookup)
+        run = await self._look_up_together(lines)
+        if held := self._lookup.holds(joined(run), run):
             await self._plan_run(lines)
-        return bool(lines)
+        return held
 
     async def _look_up(self, line: ScriptLine, whole_sentence: bool) -> None:
         phrase = line.phrase = await self._lookup.find_clause(line.clause)

@@ -97,7 +97,6 @@ class WorkAhead:
         """Prepare the first sound of the next thing that the agent says."""
 
         async def whole() -> AsyncIterator[str]:
-            await self._tenant()  # so that a purge reaches this call
             yield text
 
         preparation = self._begin(1.0)
