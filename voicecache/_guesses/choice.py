@@ -28,6 +28,10 @@ class Chooser:
         self.expected: Sequence[str] = ()
         self.wording = wording
         self._cues: Sequence[int] = ()
+        self._followed: tuple[str, str] | None = None
+        #: The latest guesses, and what they were made from. Hosts report the same state often.
+        self._guessed: list[tuple[Words, float]] = []
+        self._guessed_from: object = None
         self._text, self._heard, self._final = "", Partial(), False
         self._partials: list[Partial] = []
         #: The chance with which each utterance was last chosen.
@@ -36,7 +40,8 @@ class Chooser:
 
     def follow(self, said: str, before: str) -> None:
         """The turn follows what the agent `said`, and what the caller said `before` that."""
-        self._cues = cues(said, before, self.wording)
+        if (said, before) != self._followed:
+            self._followed, self._cues = (said, before), cues(said, before, self.wording)
 
     def start_over(self) -> None:
         """The history has changed, so that what was chosen may be chosen again."""
@@ -85,7 +90,10 @@ class Chooser:
         for expected in self.expected:
             if (words := self.wording.split(expected))[: len(heard)] == heard:
                 yield " ".join(expected.split()), words, EXPECTED
-        for words, chance in guesser.guess(self._cues, self._heard, self.wording)[:MAX_GUESSES]:
+        if (state := (guesser, self._cues, self._heard)) != self._guessed_from:
+            self._guessed_from = state
+            self._guessed = guesser.guess(self._cues, self._heard, self.wording)[:MAX_GUESSES]
+        for words, chance in self._guessed:
             rest = words[len(heard) :]
             # The odds are weighed, as only a wrong guess costs anything.
             worth = chance * _gain(len(rest), guesser.stride, speaking=bool(heard))

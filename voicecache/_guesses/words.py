@@ -51,7 +51,7 @@ class Wording:
         words = []
         for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
             bare = token.rstrip(_PAUSES)
-            if _NUMBER.match(bare[-1:]) and _NUMBER.match(following):
+            if bare != token and _NUMBER.match(bare[-1:]) and _NUMBER.match(following):
                 bare = token
             # "UM" may be someone's initials, and the case of a code may matter.
             if bare and (bare.isupper() or bare.lower() not in self._hesitations):
