@@ -8,13 +8,15 @@ import pytest
 
 from tests.support import FORMAT, context, open_cache, speak, virtual
 from voicecache import Agent, AllowAll, Source
+from voicecache._speech.audio import clip as clips
 from voicecache._speech.audio import samples
 from voicecache._speech.audio.aligner import Aligner
 from voicecache._speech.audio.clip import Clip, Mark
 from voicecache._speech.audio.cuts import cut, cut_each, cut_opening
 from voicecache._speech.audio.unchecked import read_clip
+from voicecache._storage.memory import MemoryStore
 from voicecache.ports import Word
-from voicecache.testing import FakeSink, FakeSynthesizer, heard_words
+from voicecache.testing import FakeSink, FakeSynthesizer, heard_words, virtual_clock
 
 CODES = ["4821", "1937", "5560", "7204", "3318"]
 
@@ -83,6 +85,28 @@ async def test_callers_whose_clause_could_not_be_cut_still_count():
             await speak(cache, context(subject=code), voice, f"Thanks for waiting, it is {code}.")
         pieces, _ = await speak(cache, context(), voice, "Thanks for waiting, goodbye.")
     assert pieces[0].source is Source.HIT
+
+
+@virtual
+async def test_a_voice_whose_times_mostly_fail_is_not_cut_when_they_pass_in_a_new_process():
+    store, voice = MemoryStore(clock=virtual_clock), Warped(WARPS["drift 1.33"], delay=0.1)
+
+    async def call(subject, text):
+        async with open_cache(store) as cache:
+            return (await speak(cache, context(subject=subject), voice, text))[0][0].source
+
+    async def shares(clause):
+        for code in CODES[:3]:
+            await call(code, f"{clause}, it is {code}.")
+        return await call("another", f"{clause}, goodbye.") is not Source.COMPUTED
+
+    for number in range(10):
+        await call("earlier", f"Your number {number} is up, please come to desk {number}.")
+    voice.warp = shifted(0)
+    assert not await shares("Thanks for waiting")
+    for number in range(10):
+        await call("earlier", f"Our desk {number} is free, please take seat {number}.")
+    assert await shares("Sorry about that")
 
 
 @pytest.mark.parametrize("delay", [0.1, 2])
@@ -226,3 +250,33 @@ def test_a_clip_from_before_cuts_were_checked_is_served_only_if_whole(text, time
     else:
         with pytest.raises(ValueError, match="nothing checked"):
             read_clip(text, FORMAT, as_first_released(clip))
+
+
+@pytest.mark.parametrize("sharing", ["tenant", "subject"])
+@virtual
+async def test_a_clause_from_before_cuts_were_checked_is_served_if_it_was_warmed(
+    sharing, monkeypatch
+):
+    store, voice = MemoryStore(clock=virtual_clock), FakeSynthesizer()
+    text = "Thanks for calling, please hold."
+    monkeypatch.setattr(clips, "_CHECKED", 0)
+    async with open_cache(store, share_after=1) as cache:
+        await speak(cache, context(), voice, text, sharing=sharing)
+    monkeypatch.undo()
+    async with open_cache(store) as cache:
+        pieces, _ = await speak(cache, context(subject="another"), voice, text)
+    assert {it.source for it in pieces} == {"hit" if sharing == "tenant" else "computed"}
+
+
+@virtual
+async def test_a_piece_that_has_begun_does_not_expire():
+    voice, text = FakeSynthesizer(), "One two three four five six seven eight nine ten."
+    async with open_cache(speech_ttl=5) as cache:
+        await speak(cache, context(), voice, text)
+        gate = cache.gate(context(), AllowAll())
+        async with cache.speech.speak(context(), voice, text, format=FORMAT) as pieces:
+            async for piece in pieces:
+                async for _ in piece:
+                    await gate.admit(expires=piece.expires)
+                    await asyncio.sleep(1)
+    assert piece.source is Source.HIT

@@ -109,6 +109,13 @@ async def test_words_are_found_inside_speech_replies_and_results(cache, stored, 
     assert await use("Goodbye.") == ["hit"] * 4
 
 
+async def test_words_that_span_two_clauses_are_found_in_both(cache):
+    clauses = ["We have Ann Smith,", "High Street in Leeds.", "Goodbye."]
+    await source(cache, " ".join(clauses))
+    await cache.purge("acme", text="Smith, High Street")
+    assert [await source(cache, it) for it in clauses] == ["computed", "computed", "hit"]
+
+
 async def test_letters_in_the_middle_of_a_word_are_not_that_word(cache):
     await source(cache, "We cannot plan it.")
     assert await cache.purge("acme", text="Ann") == 0

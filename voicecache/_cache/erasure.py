@@ -17,6 +17,7 @@ from voicecache._model.errors import InputError
 from voicecache._model.keys import BLANK
 from voicecache._speech import latencies
 from voicecache._speech.text.normalisation import checked_text
+from voicecache._speech.text.segmenter import segment
 from voicecache._storage.vault import Scanned
 from voicecache.ports import Key, Selector
 
@@ -69,7 +70,7 @@ async def erase(
         scope = scope._replace(topic=keys.tool_topic(tenant, checked_name("tool", tool)))
     search: _Search
     if text is not None:
-        search = _TextSearch(scope, Passage(checked_text(text)), keys.text_topic(tenant, text))
+        search = _TextSearch(scope, checked_text(text), keys.text_topic(tenant, text))
         selected = scope._replace(kind=BLANK)  # no entry has that kind, so only the fence changes
     elif subject is not None and tool is None:
         search, selected = _SubjectSearch(core, scope, subject), scope
@@ -156,11 +157,15 @@ class _SubjectSearch:
 class _TextSearch:
     """The entries that hold some words, speech that is a part of them, and the counts of both."""
 
-    def __init__(self, scope: Selector, words: Passage, topic: str) -> None:
+    def __init__(self, scope: Selector, text: str, topic: str) -> None:
+        words = Passage(text)
         if not words.letters:
             raise InputError("text must hold a letter or a digit")
         self.scope = scope
         self._words = words
+        # Speech is stored by the clause, so the words may begin in one clip and end in another.
+        clauses = [it for clause in segment(text) if (it := Passage(clause.text)).letters]
+        self._ends = (clauses[0], clauses[-1]) if len(clauses) > 1 else None
         self._topics = {topic}
         self._found: set[str] = set()
 
@@ -176,11 +181,16 @@ class _TextSearch:
         if not (
             text.holds(self._words)
             or Passage(origin.written).holds(self._words)
-            or (key.kind in _SPEECH and self._words.quotes(text))
+            or (key.kind in _SPEECH and self._overlaps(text))
         ):
             return False
         self._found.add(key.topic)
         return True
+
+    def _overlaps(self, speech: Passage) -> bool:
+        ends = self._ends
+        at_an_end = ends is not None and (speech.ends_with(ends[0]) or speech.begins_with(ends[1]))
+        return at_an_end or self._words.quotes(speech)
 
     def widen(self) -> None:
         self._topics |= self._found

@@ -27,6 +27,12 @@ class Passage:
             form._has(each.letters, whole=True) for form in self._forms for each in other._forms
         )
 
+    def begins_with(self, other: "Passage") -> bool:
+        return any(form._words[: len(other._words)] == other._words for form in self._forms)
+
+    def ends_with(self, other: "Passage") -> bool:
+        return any(form._words[-len(other._words) :] == other._words for form in self._forms)
+
     @cached_property
     def _forms(self) -> list["Passage"]:
         """As it stands, with JSON's and HTML's escapes undone, and also without markup."""

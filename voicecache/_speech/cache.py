@@ -19,6 +19,7 @@ from voicecache._speech.recording import Pace
 from voicecache._speech.repeat import Repeat
 from voicecache._speech.text.markup import has_tags
 from voicecache._speech.text.normalisation import checked_text
+from voicecache._speech.track_record import TrackRecords
 from voicecache.ports import AudioFormat, Synthesizer
 
 if TYPE_CHECKING:
@@ -137,6 +138,7 @@ class SpeechCache:
         self._audience = Audience(core)
         self._recent: Recent = {}
         self._uncut: set[str] = set()
+        self._records = TrackRecords(core)
         self._latencies = Latencies()
         self._planner, self._sound = Planner, FirstSound
         self._now = asyncio.get_running_loop().time
@@ -200,5 +202,14 @@ class SpeechCache:
         context, sharing = checked_context(context), checked_sharing(sharing)
         core, audience = self._core, self._audience
         return SpeechLookup(
-            core, audience, self._recent, self._uncut, context, revision, format, sharing, gate
+            core,
+            audience,
+            self._recent,
+            self._uncut,
+            self._records,
+            context,
+            revision,
+            format,
+            sharing,
+            gate,
         )

@@ -4,18 +4,21 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from voicecache._fills.audience import Audience
+from voicecache._fills.audience import KIND as AUDIENCE
+from voicecache._fills.audience import RECORD, Audience
 from voicecache._fills.core import Core
 from voicecache._fills.fills import Admission
 from voicecache._model.context import Context
 from voicecache._model.keys import BLANK
 from voicecache._model.origin import Lineage
-from voicecache._model.outcomes import Sharing
+from voicecache._model.outcomes import Lookup, Sharing
 from voicecache._speech.audio.clip import Clip
 from voicecache._speech.audio.unchecked import read_clip
 from voicecache._speech.text.normalisation import fold
 from voicecache._speech.text.opening import openings
 from voicecache._speech.text.segmenter import Clause
+from voicecache._speech.track_record import KIND as TIMING
+from voicecache._speech.track_record import TrackRecords
 from voicecache._storage.vault import Codec, Entry, Fence, Found
 from voicecache.ports import AudioFormat, Key
 
@@ -64,6 +67,7 @@ class SpeechLookup:
     recent: Recent
     #: The revisions whose word times have failed to show where two clauses meet.
     uncut: set[str]
+    records: TrackRecords
     context: Context
     revision: str
     format: AudioFormat
@@ -223,12 +227,23 @@ class SpeechLookup:
             if core.clock() - when < _MISS_STANDS and not purged:
                 core._report(reader, where, found, 0.0)
                 return where, found
-        read = partial(read_clip, text, self.format)
-        codec = Codec(Clip.to_bytes, read, decode_view=read)
-        where, found = await core.fetch(reader, keys, codec, self.gate)
+        where, found = await core.fetch(reader, keys, self._codec(text), self.gate)
+        if found.outcome is Lookup.CORRUPT and await self._is_public(where):
+            where, found = await core.fetch(reader, keys, self._codec(text, True), self.gate)
         if missed is not None and reader is None and found.entry is None:
             missed[keys[0]] = where, found, core.clock()
         return where, found
+
+    def _codec(self, text: str, public: bool = False) -> Codec[Clip]:
+        read = partial(read_clip, text, self.format, public=public)
+        return Codec(Clip.to_bytes, read, decode_view=read)
+
+    async def _is_public(self, key: Key) -> bool:
+        """Whether a clip was warmed or declared public: it is shared, and no hearers explain it."""
+        if key.owner != BLANK or key.kind == OPENING:
+            return False
+        [hearers] = await self.core.vault.read([key._replace(kind=AUDIENCE)], [RECORD])
+        return hearers.outcome is Lookup.MISSING
 
     async def _share(self, text: str, shared: Key, entry: Entry[Clip] | None, fence: Fence) -> None:
         if not await self.core.unpurged(self._lineage, fence):
@@ -238,6 +253,10 @@ class SpeechLookup:
             origin = self.core.origin(self.context, shared, text, self._lineage.written_form(text))
             origin = origin._replace(contributors=tuple({*hearers, *origin.contributors}))
             await self.core.vault.put(shared, CLIP, entry, fence, origin)
+
+    @property
+    def track_record(self) -> Key:
+        return self.key(TIMING, Sharing.TENANT, TIMING)
 
     @property
     def _counts(self) -> bool:

@@ -58,7 +58,7 @@ class Piece:
         self.source = source
         #: What the store said, or None if it was not asked.
         self.lookup = lookup
-        #: Unix time from which the piece must not be played.
+        #: Unix time from which the piece must not begin.
         self.expires = expires
         self._recording: Sound | None = recording
         self._marks: Sequence[Mark] = ()
@@ -103,10 +103,9 @@ class Piece:
             yield frame
             at += size
             self._pace.spend(len(frame) / size / FRAMES_PER_SECOND)
-            if (
-                not self._used
-            ):  # the consumer came back for more, so the first frame passed its gate
-                self._used = True
+            if not self._used:
+                # The consumer came back for more, so the first frame passed its gate.
+                self._used, self.expires = True, math.inf
                 if not self._growing:
                     self._report_use()
         if self._told is not None:

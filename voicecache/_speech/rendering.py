@@ -13,7 +13,7 @@ from voicecache._model.errors import ProviderError
 from voicecache._speech.audio.aligner import Aligner
 from voicecache._speech.audio.clip import Clip, Mark
 from voicecache._speech.audio.converter import Converter
-from voicecache._speech.audio.cuts import cut_each, cut_opening
+from voicecache._speech.audio.cuts import Timing, cut_each, cut_opening
 from voicecache._speech.audio.fitness import fit_to_store, speed_in
 from voicecache._speech.head_start import AFTER_SEAM
 from voicecache._speech.lookup import Phrase, SpeechLookup
@@ -95,7 +95,12 @@ class Rendering:
                 lookup.count(part, lookup.entry(part.key, clip))
         if opening is not None and opening.shared is not None:
             words = cut_opening(whole, passage.text, opening.text, self.request.format)
-            lookup.count(opening, lookup.entry(opening.shared, words) if words else None)
+            usable = words if self._trusted else None
+            lookup.count(opening, usable and lookup.entry(opening.shared, usable))
+
+    @property
+    def _trusted(self) -> bool:
+        return self.lookup.records.trusts(self.lookup.track_record)
 
     @property
     def _parts(self) -> list[Phrase]:
@@ -116,8 +121,8 @@ class Rendering:
         if self._clips is None and passage.run:
             written = [phrase.written for phrase in passage.run]
             clips = cut_each(clip, passage.text, written, self.request.format)
-            pairs = zip(passage.run, clips, strict=True)
-            self._clips = [(phrase, _tagged(phrase, it)) for phrase, it in pairs if it]
+            pairs, trusted = zip(passage.run, clips, strict=True), len(clips) < 2 or self._trusted
+            self._clips = [(phrase, _tagged(phrase, it)) for phrase, it in pairs if it and trusted]
             if not self._clips:
                 self.lookup.uncut.add(self.lookup.revision)
                 self._clips = [(self.lookup.beside(passage.run, passage.text), clip)]
@@ -189,6 +194,10 @@ class Rendering:
             {"speed": getattr(self.synthesizer, "speed", None), **self.request.settings}
         )
         fit = fit_to_store(whole, self.passage.text, self.request.format, speed)
+        if fit and (self.opening or sum(it.key is not None for it in self.passage.run) > 1):
+            timing = Timing(whole, self.passage.text, self.request.format)
+            if timing.spells_text():
+                await self.lookup.records.add(self.lookup.track_record, timing.is_borne_out())
         return done if fit else replace(done, storable=False)
 
 

@@ -96,9 +96,13 @@ class Timing:
         self._slack = min(_SLACK, _SLACK_SHARE * lengths[len(lengths) // 2])
         self._pauses = self._sound.pauses()
 
+    def spells_text(self) -> bool:
+        guessed = any(it.guessed for it in self._marks)
+        return bool(self._marks) and not (guessed or any(map(str.isalnum, self._untimed)))
+
     def is_borne_out(self) -> bool:
         marks, slack = self._marks, self._slack
-        if not marks or any(it.guessed for it in marks) or any(map(str.isalnum, self._untimed)):
+        if not self.spells_text():
             return False
         in_order = (self._starts[1:] >= self._ends[:-1] - slack / 2).all()
         in_audio = marks[-1].end <= self._sound.seconds + slack / 2
