@@ -1,7 +1,7 @@
 """What checking word times costs: the true cuts that are refused, and the reuse that this loses.
 
 Piper renders a sample of sentences with several clauses. Reuse is then modelled on the whole of
-each corpus, with runs of clauses refused at random at the measured rate. See docs/speech.md.
+each corpus, with runs of clauses refused at random at the measured rate. See docs/audio.md.
 """
 
 import argparse
@@ -12,13 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from voicecache._measure.transcripts import read_calls
+from voicecache._speech.audio.aligner import Aligner
 from voicecache._speech.audio.clip import Clip
 from voicecache._speech.audio.cuts import cut
-from voicecache._speech.recording import as_clip
-from voicecache._speech.rendering import render
 from voicecache._speech.text.normalisation import fold, speakable
 from voicecache._speech.text.segmenter import segment
-from voicecache.ports import AudioFormat, Done, SpeechRequest
+from voicecache.ports import Audio, AudioFormat, SpeechRequest, Word
 from voicecache.providers import Piper
 from voicecache.providers._piper import DEFAULT_VOICE
 
@@ -61,7 +60,9 @@ def reuse(told: list[tuple[str, list[str]]], refused: float) -> float:
 
 async def rendered(piper: Piper, text: str) -> Clip:
     request = SpeechRequest(text=text, locale="en-US", voice=DEFAULT_VOICE, format=FORMAT)
-    return as_clip([it async for it in render(piper, request) if not isinstance(it, Done)])
+    items, aligner = [it async for it in piper.synthesize(request)], Aligner(text)
+    marks = tuple(mark for it in items if isinstance(it, Word) for mark in aligner.place(it))
+    return Clip(b"".join(it.data for it in items if isinstance(it, Audio)), marks)
 
 
 async def main() -> None:

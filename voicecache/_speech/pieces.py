@@ -58,7 +58,7 @@ class Piece:
         self.source = source
         #: What the store said, or None if it was not asked.
         self.lookup = lookup
-        #: Unix time from which the piece must not begin.
+        #: Unix time from which the piece must not begin. It is infinite while the piece plays.
         self.expires = expires
         self._recording: Sound | None = recording
         self._marks: Sequence[Mark] = ()
@@ -92,7 +92,7 @@ class Piece:
         recording, size = self._recording, frame_bytes(self._format)
         if recording is None:
             raise ProviderError("a piece can be read once, and only while its utterance is open")
-        audio, at, ended = b"", 0, False
+        audio, at, ended, expires = b"", 0, False, self.expires
         while True:
             while len(audio) - at < size and not ended:
                 more = await recording.read()
@@ -108,6 +108,7 @@ class Piece:
                 self._used, self.expires = True, math.inf
                 if not self._growing:
                     self._report_use()
+        self.expires = expires
         if self._told is not None:
             self._told()
         self._release()

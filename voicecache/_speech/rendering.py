@@ -95,8 +95,8 @@ class Rendering:
                 lookup.count(part, lookup.entry(part.key, clip))
         if opening is not None and opening.shared is not None:
             words = cut_opening(whole, passage.text, opening.text, self.request.format)
-            usable = words if self._trusted else None
-            lookup.count(opening, usable and lookup.entry(opening.shared, usable))
+            entry = lookup.entry(opening.shared, words) if words and self._trusted else None
+            lookup.count(opening, entry)
 
     @property
     def _trusted(self) -> bool:
