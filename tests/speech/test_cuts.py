@@ -79,11 +79,11 @@ async def test_wrong_times_put_no_code_into_a_shared_clip(told, last, warp, star
 @virtual
 async def test_callers_whose_clause_could_not_be_cut_still_count():
     voice = Warped(WARPS["collapse"])
-    async with open_cache(head_start=False) as cache:
+    async with open_cache() as cache:
         for code in CODES[:3]:
             voice.warp = shifted(0) if code == CODES[2] else voice.warp
             await speak(cache, context(subject=code), voice, f"Thanks for waiting, it is {code}.")
-        pieces, _ = await speak(cache, context(), voice, "Thanks for waiting, goodbye.")
+        pieces, _ = await speak(cache, context(), voice, "Thanks for waiting,")
     assert pieces[0].source is Source.HIT
 
 

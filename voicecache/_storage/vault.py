@@ -29,8 +29,8 @@ from voicecache.ports import Key, Scannable, Selector
 
 V = TypeVar("V")
 
-#: The last tenth of an entry's life, up to a minute, is kept for playing it: a value handed out
-#: any later could expire at the gate, where the caller would hear the cut.
+#: An entry is not handed out in the last tenth of its life, up to a minute, so that it does not
+#: expire between its lookup and its first frame.
 HEADROOM = 0.1
 MAX_HEADROOM = 60.0
 JITTER = 0.1
