@@ -90,7 +90,14 @@ def removed(title, invariant, owner, name, *shown_by, waits=False):
 
 
 removed("a barge-in sends no clear", 1, Playback, "clear")
-removed("no gate after the wait for capacity", 3, Fill, "_admit_a_reader", "authority/read-revoked-in-the-queue", waits=True)
+removed(
+    "no gate after the wait for capacity",
+    3,
+    Fill,
+    "_admit_a_reader",
+    "authority/read-revoked-in-the-queue",
+    waits=True,
+)
 removed(
     "a pushed revocation is ignored", 3, Call, "recheck", "authority/revoked-after-the-last-frame"
 )
