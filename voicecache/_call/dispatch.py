@@ -18,7 +18,7 @@ from voicecache._call.writes import write_identity
 from voicecache._model.context import Context
 from voicecache._model.errors import Refused
 from voicecache._model.outcomes import Sharing, WriteOutcome
-from voicecache._tools.cache import Validated
+from voicecache._tools.arguments import Validated
 from voicecache.ports import Message
 
 if TYPE_CHECKING:

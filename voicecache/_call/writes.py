@@ -5,7 +5,8 @@ from collections.abc import Collection
 from voicecache._model.context import Context
 from voicecache._model.keys import encode
 from voicecache._model.outcomes import WriteOutcome
-from voicecache._tools.cache import Validated, Write, keyable
+from voicecache._tools.arguments import Validated, keyable
+from voicecache._tools.cache import Write
 
 #: A subject, and a tool's name with its validated arguments.
 Identity = tuple[str, bytes]

@@ -10,12 +10,12 @@ from voicecache._model.context import Context
 from voicecache._model.errors import InputError
 from voicecache._model.events import Events
 from voicecache._model.keys import BLANK, Keys
-from voicecache._model.origin import Lineage, Origin
+from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Lookup, Sharing
 from voicecache._model.settings import Settings
 from voicecache._storage import Opened
 from voicecache._storage.switch import SharingSwitch
-from voicecache._storage.vault import UNAVAILABLE, Codec, Entry, Fence, Found, Vault
+from voicecache._storage.vault import UNAVAILABLE, Codec, Fence, Found, Vault
 from voicecache.ports import Key
 
 
@@ -51,52 +51,9 @@ class Core:
         narrowed = sharing is Sharing.TENANT and not self.sharing_allowed
         return Sharing.SUBJECT if narrowed else sharing
 
-    async def lookup(
-        self,
-        context: Context,
-        keys: Sequence[Key],
-        codec: Codec[Any],
-        gate: Admission | None,
-        action: str = "speak",
-    ) -> tuple[Key, Found[Any]]:
-        """The first hit among `keys`, or the most telling miss. Gated before and after the wait.
-
-        A shared key comes first.
-        """
-        if gate is not None:
-            await gate.admit(action)
-        reader = None if gate is not None and gate._lineage.ahead else context
-        for key in keys:
-            if found := self.peek(reader, key):
-                break
-        else:
-            key, found = await self.fetch(reader, keys, codec, gate, action)
-        if gate is not None:
-            gate._lineage.saw(key, found.fence)
-        return key, found
-
-    async def store(
-        self,
-        context: Context,
-        gate: Admission | None,
-        key: Key,
-        codec: Codec[Any],
-        entry: Entry[Any],
-        fence: Fence | None,
-        text: str,
-    ) -> bool:
-        """Store what a caller's miss produced, with the words by which a purge is to find it."""
-        if gate is not None and not await self.unpurged(gate._lineage, fence):
-            return False
-        return await self.vault.put(key, codec, entry, fence, self.origin(context, key, text))
-
     def events_for(self, gate: Admission | None) -> Events:
         """Prepared work is no use of a value, and is reported only as what it is."""
         return Events(None) if gate is not None and gate._lineage.ahead else self.events
-
-    def origin(self, context: Context, key: Key, text: str, written: str = "") -> Origin:
-        shared = key.owner == BLANK
-        return Origin(text, (self.keys.contributor(key, context.subject),) * shared, written)
 
     async def unpurged(self, lineage: Lineage, fence: Fence | None) -> bool:
         """Whether no purge came between a reply's first lookup and the one that read `fence`."""
@@ -107,7 +64,7 @@ class Core:
         return first is fence or (first is not None and await self.vault.unpurged(key, first))
 
     def peek(self, context: Context | None, key: Key) -> Found[Any] | None:
-        """The part of `lookup` that needs no wait. Without a context, no event is emitted."""
+        """The part of a lookup that needs no wait. Without a context, no event is emitted."""
         if key.owner == BLANK and not self.switch.surely_on():
             return None
         found = self.vault.peek(key)
@@ -123,7 +80,7 @@ class Core:
         gate: Admission | None,
         action: str = "speak",
     ) -> tuple[Key, Found[Any]]:
-        """The rest of `lookup`, for a caller who has just passed the gate."""
+        """The first hit among `keys`, or the most telling miss. The gate has just been passed."""
         permitted = keys[0].owner != BLANK or self.switch.surely_on()
         started = self._monotonic()
         key, found = await self._read(keys, codec)

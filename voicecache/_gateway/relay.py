@@ -4,7 +4,6 @@ import asyncio
 import weakref
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 from aiohttp import ClientResponse
@@ -12,15 +11,15 @@ from aiohttp import ClientResponse
 from voicecache._fills.capacity import Quota
 from voicecache._fills.core import Core
 from voicecache._fills.fills import Fill, Job, Reader
+from voicecache._fills.slot import Slot
 from voicecache._gateway.admission import ByteClaim
 from voicecache._gateway.delivery import Delivery, cache_status
 from voicecache._gateway.exchange import ANSWER, MAX_ANSWER, Answer, Exchange
 from voicecache._model.context import Context
-from voicecache._model.origin import Origin
 from voicecache._model.outcomes import Source
 from voicecache._openai.events import EVENT_STREAM
 from voicecache._openai.http import is_framed, read_body
-from voicecache._storage.vault import Entry, Fence
+from voicecache._storage.vault import Entry
 from voicecache.ports import Done, Key
 
 _MAX_SEARCHABLE = 2**17
@@ -45,27 +44,26 @@ class Relay:
         self, context: Context, exchange: Exchange, max_age: float, delivery: Delivery
     ) -> None:
         core = self._core
-        fence, lookup, status = None, None, None
+        slot, status = Slot(core, context, delivery.gate, ANSWER), None
         if exchange.keys:
             # A client that asks again the moment it has read an answer should get a hit.
             if storing := self._storing.get(exchange.keys[0]):
                 await asyncio.wait([storing], timeout=core.vault.store.lookup_timeout)
-            _, found = await core.lookup(context, exchange.keys, ANSWER, delivery.gate)
-            fence, lookup = found.fence, found.outcome
-            if found.entry and max(0, core.clock() - found.entry.created) < max_age:
-                if delivery.reservation.memory.grow(len(found.entry.value.body)):
-                    await _send_stored(core, exchange, found.entry, delivery)
+            await slot.look_up(exchange.keys)
+            if slot.entry and max(0, core.clock() - slot.entry.created) < max_age:
+                if delivery.reservation.memory.grow(len(slot.entry.value.body)):
+                    await _send_stored(core, exchange, slot.entry, delivery)
                     return
                 # From the upstream it can be sent in pieces, at the client's pace.
-                fence, status = None, "fwd=miss; detail=memory"
-            elif found.entry or not max_age:
+                slot.fence, status = None, "fwd=miss; detail=memory"
+            elif slot.entry or not max_age:
                 status = "fwd=request"
-            del found
+            slot.entry = None  # which would stay in memory for as long as the fill
         delivery.reservation.forward()
-        reader = self._open(context, exchange, fence, max_age, delivery)
+        reader = self._open(slot, exchange, max_age)
         try:
             delivery.on_revoked = reader.close
-            delivery.status = status or cache_status(reader.source, lookup)
+            delivery.status = status or cache_status(reader.source, slot.outcome)
             await _send_live(reader, delivery)
         finally:
             reader.close()
@@ -74,18 +72,11 @@ class Relay:
         core.events.emit("use", kind=exchange.kind, outcome=reader.source, amount=amount)
         await delivery.finish()
 
-    def _open(
-        self,
-        context: Context,
-        exchange: Exchange,
-        fence: Fence | None,
-        max_age: float,
-        delivery: Delivery,
-    ) -> Reader[Part]:
-        claim = ByteClaim(self._memory, context.tenant)
-        fetch = _Fetch(self._core, exchange, fence, claim, self._storing)
-        job = fetch.job(context, may_join=exchange.shared_in_flight and max_age > 0)
-        reader = self._core.fills.open(job, delivery.gate)
+    def _open(self, slot: Slot[Answer], exchange: Exchange, max_age: float) -> Reader[Part]:
+        claim = ByteClaim(self._memory, slot.context.tenant)
+        fetch = _Fetch(slot, exchange, claim, self._storing)
+        job = fetch.job(may_join=exchange.shared_in_flight and max_age > 0)
+        reader: Reader[Part] = self._core.fills.open(job, slot.gate)
         fill = reader.fill
         if fill.job is job and fill.task is not None:
             fetch.fill, self._claims[fill] = weakref.proxy(fill), claim
@@ -131,30 +122,27 @@ class _Fetch:
 
     def __init__(
         self,
-        core: Core,
+        slot: Slot[Answer],
         exchange: Exchange,
-        fence: Fence | None,
         claim: ByteClaim,
         storing: dict[Key, asyncio.Task[Any]],
     ) -> None:
-        self._core = core
+        self._slot = slot
         self._exchange = exchange
-        self._fence = fence
         self._claim = claim
         self._storing = storing
         self._kept: Answer | None = None
 
-    def job(self, context: Context, may_join: bool) -> Job[Part]:
+    def job(self, may_join: bool) -> Job[Part]:
         exchange = self._exchange
-        return Job(
+        return self._slot.job(
             kind=exchange.kind,
-            tenant=context.tenant,
             provider=exchange.upstream.identity[1],
             produce=self._produce,
-            commit=partial(self._commit, context),
+            commit=self._commit,
             size=len,
             max_size=MAX_ANSWER,
-            identity=(exchange.keys[-1], self._fence) if exchange.keys and may_join else None,
+            joinable=may_join,
             timeout=exchange.upstream.patience,
         )
 
@@ -184,31 +172,32 @@ class _Fetch:
         self._kept = kept if collecting else None
         yield Done(truncated=self._kept is None, tokens=kept.amount if kept else 0)
 
-    async def _commit(self, context: Context, parts: list[Any], done: Done) -> None:
-        keys, vault = self._exchange.keys, self._core.vault
+    async def _commit(self, parts: list[Any], done: Done) -> None:
+        keys, slot = self._exchange.keys, self._slot
         kept, self._kept, task = self._kept, None, asyncio.current_task()
         if not keys or kept is None or task is None:
             return
-        key = keys[-1] if kept.is_stream else keys[0]
+        key = slot.key = keys[-1] if kept.is_stream else keys[0]
         self._storing[keys[0]] = task
         try:
             fit, loop = self._exchange.fit, asyncio.get_running_loop()
             if fit is not None and not await loop.run_in_executor(_CHECKER, fit, kept):
                 return
-            entry = vault.entry(key, kept, self._exchange.ttl)
-            await vault.put(key, ANSWER, entry, self._fence, self._origin(context, key, kept))
+            await slot.store(
+                slot.core.vault.entry(key, kept, self._exchange.ttl), self._words(kept)
+            )
         finally:
             if self._storing.get(keys[0]) is task:
                 del self._storing[keys[0]]
 
-    def _origin(self, context: Context, key: Key, answer: Answer) -> Origin | None:
+    def _words(self, answer: Answer) -> str | None:
         """None where its words cannot be searched, so that no purge rules the entry out."""
         text = self._exchange.text
-        if key.kind == "response":
+        if self._exchange.kind == "response":
             if answer.is_stream or len(text) + len(answer.body) > _MAX_SEARCHABLE:
                 return None
             text += "\n" + answer.body.decode(errors="replace")
-        return self._core.origin(context, key, text)
+        return text
 
 
 def _passed_on(response: ClientResponse, *names: str) -> dict[str, str]:

@@ -14,7 +14,8 @@ from typing import Protocol
 from pydantic_core import from_json
 
 from voicecache._fills.core import Core
-from voicecache._fills.fills import Admission, Job, Reader
+from voicecache._fills.fills import Admission, Reader
+from voicecache._fills.slot import Slot
 from voicecache._model.context import Context, checked_context, checked_name, checked_names
 from voicecache._model.errors import ProviderError
 from voicecache._model.events import Events
@@ -22,7 +23,7 @@ from voicecache._model.keys import encode
 from voicecache._model.outcomes import Lookup, Sharing, Source
 from voicecache._responses import withdrawals
 from voicecache._speech.text.normalisation import MAX_TEXT, checked_text, normalise
-from voicecache._storage.vault import Codec, Entry, Found
+from voicecache._storage.vault import Codec, Entry
 from voicecache.ports import Done, Key, ToolCall
 
 MAX_STEP = 4 * MAX_TEXT
@@ -190,23 +191,17 @@ class ResponseCache:
         checked_name("revision", revision)
         readable = frozenset(checked_names("reads", reads))
         sharing = core.effective(sharing)
-        key: Key | None = None
-        found: Found[Reply] | None = None
-        asked: Asked | None = None
+        slot, asked = Slot(core, context, gate, REPLY), None
         if sharing is not Sharing.NONE:
             text = question.text if question else None
             key = core.keys.response(
                 context, sharing, revision=revision, request=request, question=text
             )
-            _, found = await core.lookup(context, [key], REPLY, gate)
-            if found.entry and not found.entry.value.only_proposes(readable):
-                # A tool that was a read when the step was stored no longer is.
-                found = Found(Lookup.INCOMPATIBLE, None, found.fence)
-            if entry := found.entry:
-                yield Step(entry.value, Source.HIT, found.outcome, entry.expires, events)
-                return
+            await slot.look_up([key])
+            if slot.entry and not slot.entry.value.only_proposes(readable):
+                slot.reject(Lookup.INCOMPATIBLE)  # a tool that was a read no longer is
             # Without a live fence the store is down, or sharing has just been switched off.
-            live = found.fence is not None and not found.fence.void
+            live = slot.entry is None and slot.fence is not None and not slot.fence.void
             # The tier stores aliases and may pay a judge, which words that nobody said must not.
             real = gate is None or not gate._lineage.ahead
             if self._tier and question and question.dialogue_state and live and real:
@@ -224,40 +219,37 @@ class ResponseCache:
                     return
                 # The same question may have been answered while the tier was looking.
                 late = core.vault.peek(key)
-                if late and (entry := late.entry) and entry.value.only_proposes(readable):
-                    yield Step(entry.value, Source.HIT, late.outcome, entry.expires, events)
-                    return
-        fence = found.fence if found else None
+                if late and late.entry and late.entry.value.only_proposes(readable):
+                    slot.outcome, slot.entry = late.outcome, late.entry
+        if slot.entry is not None:
+            yield Step(slot.entry.value, Source.HIT, slot.outcome, slot.entry.expires, events)
+            return
 
         async def commit(items: list[str | ToolCall], done: Done) -> None:
             reply = _reply(items, done, asked)
-            if key and (reply.text.strip() or reply.calls) and reply.only_proposes(readable):
-                entry = core.vault.entry(key, reply, core.settings.response_ttl)
+            if slot.key and (reply.text.strip() or reply.calls) and reply.only_proposes(readable):
+                entry = core.vault.entry(slot.key, reply, core.settings.response_ttl)
                 # The end of a reply often completes a sentence, which should reach the voice first.
                 await asyncio.sleep(0.002)
                 words = [question.text if question else "", reply.text]
                 words += [call.arguments for call in reply.calls]
-                stored = await core.store(context, gate, key, REPLY, entry, fence, "\n".join(words))
-                if stored and self._tier and asked:
+                if await slot.store(entry, "\n".join(words)) and self._tier and asked:
                     await self._tier.learn(asked, entry)
 
-        job: Job[str | ToolCall] = Job(
+        job = slot.job(
             kind="response",
-            tenant=context.tenant,
             provider=revision,
             produce=produce,
             commit=commit,
             size=_size,
             max_size=MAX_STEP,
-            identity=(key, fence) if key and not offers_writes else None,
-            slot=key and (key, fence),
+            joinable=not offers_writes,
             max_age=core.settings.response_ttl,
             per_call=per_call,
         )
         reader = core.fills.open(job, gate)
         try:
-            lookup = found.outcome if found else None
-            yield Step(reader, reader.source, lookup, math.inf, events)
+            yield Step(reader, reader.source, slot.outcome, math.inf, events)
         finally:
             reader.close()
 

@@ -8,6 +8,7 @@ from voicecache._fills.audience import KIND as AUDIENCE
 from voicecache._fills.audience import RECORD, Audience
 from voicecache._fills.core import Core
 from voicecache._fills.fills import Admission
+from voicecache._fills.slot import Slot
 from voicecache._model.context import Context
 from voicecache._model.keys import BLANK
 from voicecache._model.origin import Lineage
@@ -193,10 +194,9 @@ class SpeechLookup:
         return self.core.vault.entry(key, clip, self.core.settings.speech_ttl)
 
     async def store(self, phrase: Phrase, clip: Clip) -> None:
-        core, key, text = self.core, phrase.key, phrase.text
-        if key is not None and await core.unpurged(self._lineage, phrase.fence):
-            origin = core.origin(self.context, key, text, self._lineage.written_form(text))
-            await core.vault.put(key, CLIP, self.entry(key, clip), phrase.fence, origin)
+        if phrase.key is not None:
+            slot = self._slot(phrase.key, phrase.fence)
+            await slot.store(self.entry(phrase.key, clip), phrase.text)
 
     async def would_share(self, phrase: Phrase) -> bool:
         if phrase.shared is None or phrase.fence is None:
@@ -250,9 +250,10 @@ class SpeechLookup:
             return
         hearers = await self.audience.count(self.context, shared, fence)
         if hearers and entry is not None:
-            origin = self.core.origin(self.context, shared, text, self._lineage.written_form(text))
-            origin = origin._replace(contributors=tuple({*hearers, *origin.contributors}))
-            await self.core.vault.put(shared, CLIP, entry, fence, origin)
+            await self._slot(shared, fence).store(entry, text, hearers)
+
+    def _slot(self, key: Key, fence: Fence | None) -> Slot[Clip]:
+        return Slot(self.core, self.context, self.gate, CLIP, key, fence, self._lineage)
 
     @property
     def track_record(self) -> Key:

@@ -1,7 +1,6 @@
 """The tool cache. An entry is one successful result of a read-only tool, as JSON."""
 
 import asyncio
-import dataclasses
 import json
 import math
 import uuid
@@ -11,25 +10,21 @@ from collections.abc import (
     Callable,
     Collection,
     Generator,
-    Iterator,
-    Mapping,
 )
 from dataclasses import dataclass, field, replace
-from decimal import MAX_PREC, Decimal
-from decimal import Context as Precision
-from functools import partial
 from typing import Any
 
-from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from voicecache._fills.core import Core, checked_sharing
-from voicecache._fills.fills import Admission, Job, Reader
+from voicecache._fills.fills import Admission, Reader
+from voicecache._fills.slot import Slot
 from voicecache._model.context import Context, checked_context, checked_name, checked_names
 from voicecache._model.errors import InputError, ProviderError, StoreError, WriteRejected
 from voicecache._model.keys import encode
 from voicecache._model.outcomes import Lookup, Sharing, Source, WriteOutcome
-from voicecache._storage.vault import Codec, Entry, Found
+from voicecache._storage.vault import Codec, Entry
+from voicecache._tools.arguments import keyed_arguments
 from voicecache._tools.epochs import Epochs
 from voicecache._tools.errors import is_error
 from voicecache.ports import Done, Key
@@ -71,13 +66,6 @@ class Unstorable:
     """A read's result that is for this call alone."""
 
     value: object
-
-
-@dataclass(frozen=True, slots=True)
-class Validated:
-    """Arguments whose types are settled, so that a default of 30 and a given 30.0 are equal."""
-
-    arguments: object
 
 
 class Write:
@@ -124,10 +112,9 @@ class ToolCache:
         checked_name("revision", revision)
         checked_seconds("ttl", ttl)
         declared, sharing = checked_sharing(sharing), core.effective(sharing)
-        key: Key | None = None
-        found: Found[bytes] | None = None
+        slot = Slot(core, context, gate, RESULT)
         if sharing is not Sharing.NONE:
-            keyed = _keyed_arguments(arguments)
+            keyed = keyed_arguments(arguments)
             if gate is not None:
                 await gate.admit(action)
             # Switching sharing off does not make the data private: anyone's write may change it.
@@ -136,14 +123,12 @@ class ToolCache:
                 key = core.keys.tool(
                     context, sharing, name=name, revision=revision, arguments=keyed, epoch=epoch
                 )
-                _, found = await core.lookup(context, [key], RESULT, gate, action)
-                if entry := found.entry:
-                    fresh = _expiry(entry, ttl) - core.clock() > min(ttl / 2, REPLY_SECONDS)
-                    # Format 1 stored errors too.
-                    if fresh and not is_error(json.loads(entry.value)):
-                        return self._result(entry, ttl, Source.HIT, found, gate)
-                    found = Found(Lookup.EXPIRED, None, found.fence)
-        fence = found.fence if found else None
+                await slot.look_up([key], action)
+        if entry := slot.entry:
+            fresh = _expiry(entry, ttl) - core.clock() > min(ttl / 2, REPLY_SECONDS)
+            if fresh and not is_error(json.loads(entry.value)):  # format 1 stored errors too
+                return _result(slot, entry, ttl, Source.HIT)
+            slot.reject(Lookup.EXPIRED)
 
         async def produce() -> AsyncIterator[Entry[bytes] | Done]:
             started = core.clock()  # the fact is as old as the question, not as the answer
@@ -153,20 +138,18 @@ class ToolCache:
             yield Done(storable=not (isinstance(returned, Unstorable) or is_error(value)))
 
         async def commit(items: list[Entry[bytes]], done: Done) -> None:
-            if key is not None:
-                entry = core.vault.entry(key, items[0].value, ttl, items[0].created)
-                await core.store(context, gate, key, RESULT, entry, fence, "")
+            if slot.key is not None:
+                await slot.store(
+                    core.vault.entry(slot.key, items[0].value, ttl, items[0].created), ""
+                )
 
-        job: Job[Entry[bytes]] = Job(
+        job = slot.job(
             kind="tool",
-            tenant=context.tenant,
             provider=name,
             produce=produce,
             commit=commit,
             size=lambda entry: len(entry.value),
             max_size=MAX_RESULT,
-            identity=key and (key, fence),
-            slot=key and (key, fence),
             max_age=ttl - min(ttl / 2, REPLY_SECONDS),
             action=action,
             per_call=per_call,
@@ -179,7 +162,7 @@ class ToolCache:
             reader = await _read_all(core.fills.open(replace(job, identity=None, slot=None), gate))
         if gate is not None:
             await gate.admit(action)
-        return self._result(reader.fill.items[0], ttl, reader.source, found, gate)
+        return _result(slot, reader.fill.items[0], ttl, reader.source)
 
     def write(
         self,
@@ -256,21 +239,11 @@ class ToolCache:
             invalidated=invalidated,
         )
 
-    def _result(
-        self,
-        entry: Entry[bytes],
-        ttl: float,
-        source: Source,
-        found: Found[bytes] | None,
-        gate: Admission | None,
-    ) -> ReadResult:
-        self._core.events_for(gate).emit("use", kind="tool", outcome=source, amount=1)
-        return ReadResult(
-            value=json.loads(entry.value),
-            source=source,
-            lookup=found.outcome if found else None,
-            expires=_expiry(entry, ttl),
-        )
+
+def _result(slot: Slot[bytes], entry: Entry[bytes], ttl: float, source: Source) -> ReadResult:
+    slot.core.events_for(slot.gate).emit("use", kind="tool", outcome=source, amount=1)
+    value, expires = json.loads(entry.value), _expiry(entry, ttl)
+    return ReadResult(value=value, source=source, lookup=slot.outcome, expires=expires)
 
 
 async def _read_all(reader: Reader[Entry[bytes]]) -> Reader[Entry[bytes]]:
@@ -298,41 +271,3 @@ def plain(value: object) -> Any:
         return to_jsonable_python(value, inf_nan_mode="null")
     except ValueError:
         raise ProviderError(f"a tool returned {type(value).__name__}, which is not JSON") from None
-
-
-def _keyed_arguments(arguments: object) -> object:
-    """Names may come in any order. Inside a value, such as a sort order, order may matter."""
-    if isinstance(arguments, Mapping):
-        arguments = dict(sorted(arguments.items(), key=lambda pair: str(pair[0])))
-    return keyable(arguments, keep_order=True)
-
-
-def keyable(value: object, *, keep_order: bool = False, validated: bool = False) -> object:
-    """All that the tool sees. `model_dump` would mask secrets and drop excluded fields."""
-    inner = partial(keyable, keep_order=keep_order, validated=validated)
-    if isinstance(value, Validated):
-        return inner(value.arguments, validated=True)
-    if validated and isinstance(value, float) and value.is_integer():
-        return int(value)
-    if validated and isinstance(value, Decimal):
-        return str(value.normalize(Precision(prec=MAX_PREC)))
-    if isinstance(value, BaseModel):
-        return {"type": type(value).__name__, "fields": inner(dict(value))}
-    if dataclasses.is_dataclass(value):
-        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-        return {"type": type(value).__name__, "fields": inner(fields)}
-    if isinstance(value, Iterator):
-        raise InputError("tool arguments hold an iterator, which keying would use up: use a list")
-    if reveal := getattr(value, "get_secret_value", None):
-        value = reveal()
-    if isinstance(value, Mapping):
-        pairs = [(inner(name), inner(item)) for name, item in value.items()]
-        return {"map": pairs if keep_order else sorted(pairs, key=lambda pair: encode(pair[0]))}
-    if isinstance(value, set | frozenset):
-        return {"set": sorted(map(inner, value), key=encode)}
-    if isinstance(value, list | tuple):
-        return [inner(item) for item in value]
-    try:
-        return to_jsonable_python(value, bytes_mode="base64")
-    except ValueError:
-        raise InputError(f"tool arguments hold {type(value).__name__}, which is not JSON") from None
