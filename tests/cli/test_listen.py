@@ -8,7 +8,9 @@ from voicecache import InputError
 from voicecache._cli import build
 from voicecache._measure.listening import Pair, chosen
 from voicecache._measure.transcripts import read_calls
+from voicecache.ports import Word
 from voicecache.providers import Piper
+from voicecache.testing import FakeSynthesizer
 
 
 def transcripts(folder, replies):
@@ -47,6 +49,26 @@ def test_it_writes_each_sentence_whole_and_joined(piper, tmp_path, monkeypatch):
     assert list(whole[0][-9000:]) == list(joined[0][-9000:])
     assert list(whole[0][:4000]) != list(joined[0][:4000])
     assert 0.2 < head_start["seam_in_joined"] < 1.5
+
+
+def test_a_donor_that_cannot_be_cut_is_rendered_again(tmp_path, monkeypatch):
+    class FirstUntimed(FakeSynthesizer):
+        timed = False
+
+        async def synthesize(self, request):
+            timed, self.timed = self.timed, True
+            async for item in super().synthesize(request):
+                if timed or not isinstance(item, Word):
+                    yield item
+
+    async def loaded(*voices, folder):
+        return FirstUntimed(delay=0)
+
+    monkeypatch.setattr(Piper, "load", loaded)
+    CliRunner().invoke(build(), ["listen", "--pairs", "1", "--no-clauses", "--out", str(tmp_path)])
+    assert [it["kind"] for it in json.loads((tmp_path / "pairs.json").read_text())] == [
+        "head-start"
+    ]
 
 
 def test_transcripts_that_repeat_nothing_are_refused_with_the_reason(tmp_path):

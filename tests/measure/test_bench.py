@@ -128,6 +128,17 @@ def test_estimate_agrees_with_the_real_cache(head_start, warm):
     )
 
 
+def test_a_caller_who_asks_again_hears_the_reply_that_was_recorded():
+    question = Message(role="user", content="Are you open?")
+    calls = [
+        Call(id=str(n), subject="Al", messages=(question, Message(role="assistant", content=reply)))
+        for n, reply in enumerate(["Yes.", "Not today.", "Yes."])
+    ]
+    found, _ = measure(plan_of([], calls))
+    assert found["cached"]["characters"] == found["uncached"]["characters"] == 18
+    assert found["saved"]["model_steps"] == pytest.approx(1 / 3, abs=0.001)
+
+
 def test_each_disruption_costs_what_it_should_and_ends_no_turn():
     measured = [call(name, "Good morning.") for name in "defghi"]
     found, _ = measure(plan_of(GREETED, measured, burst=3))

@@ -34,6 +34,8 @@ LATENCY = 0.35
 MAX_CHARACTERS = 120
 #: So that a few stock phrases do not make up the whole selection.
 _USES_OF_A_PHRASE = 3
+#: Renderings differ, and not each can be cut. In service, a later caller's then fills the cache.
+_RENDERINGS_OF_A_DONOR = 5
 
 Kind = Literal["clause", "head-start"]
 
@@ -47,9 +49,9 @@ class Pair:
 
 
 EXAMPLES = (
-    Pair("clause", "Of course, the shop opens at nine tomorrow.", "Of course, I can check that."),
-    Pair("clause", "Your card has been replaced, thank you.", "I have noted it, thank you."),
     Pair("clause", "I'm sorry, that size is sold out.", "I'm sorry, could you say that again?"),
+    Pair("clause", "Your card has been replaced, thank you.", "I have noted it, thank you."),
+    Pair("clause", "Good morning, the shop opens at nine.", "Good morning, how can I help?"),
     Pair("head-start", "Your parcel will arrive on Tuesday.", "Your parcel will be sent today."),
     Pair("head-start", "Would you like me to book a table?", "Would you like a receipt?"),
     Pair("head-start", "I can see two payments this month.", "I can see your booking now."),
@@ -132,7 +134,11 @@ def write(
     """Write the pairs that come out joined, and `pairs.json`, which lists them."""
     voice, donors, listed = _Repeatable(synthesizer), {pair.donor for pair in pairs}, []
     for number, pair in enumerate(pairs, 1):
-        if heard := run_virtual(_both(pair, voice, context)):
+        for _ in range(_RENDERINGS_OF_A_DONOR):
+            if heard := run_virtual(_both(pair, voice, context)):
+                break
+            voice.renderings.pop(pair.donor, None)
+        if heard:
             files = {name: f"{number:03}-{pair.kind}-{name}.wav" for name in heard[0]}
             for name, audio in heard[0].items():
                 folder.write(files[name], samples.to_wav(audio, FORMAT))

@@ -10,7 +10,7 @@ from voicecache._call.reply import Part
 from voicecache._conversation.agent import Agent
 from voicecache._conversation.turn import TurnResult
 from voicecache._measure.plan import FORMAT, PAUSE_SECONDS, exchanges, first_clause
-from voicecache._measure.timed_ports import TimedPorts, TurnTimes, Work, tokens
+from voicecache._measure.timed_ports import RecordedModel, TimedPorts, TurnTimes, Work, tokens
 from voicecache._measure.transcripts import Call
 from voicecache._model.authority import AllowAll
 from voicecache._model.context import Context
@@ -76,8 +76,9 @@ class Replay:
 
     async def call(self, call: Call, context: Context) -> None:
         log, loop = self.log, asyncio.get_running_loop()
-        ports = TimedPorts(self.synthesizer, self.token_rate, log.work)
-        agent = Agent(self.cache, responder=ports, synthesizer=ports, authority=AllowAll())
+        ports = TimedPorts(self.synthesizer, log.work)
+        model = RecordedModel(ports, self.token_rate, log.work)
+        agent = Agent(self.cache, responder=model, synthesizer=ports, authority=AllowAll())
         log._calls += 1
         log.calls_at_once = max(log.calls_at_once, log._calls)
         async with agent.conversation(context, ports) as conversation:

@@ -1,6 +1,7 @@
 """The ports around a replayed call: a modelled model and ear, and a timed synthesizer and store."""
 
 import asyncio
+import hashlib
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -61,34 +62,20 @@ class Work:
 
 
 class TimedPorts:
-    """The responder, synthesizer and sink of one call. They write to the current `times`."""
+    """The synthesizer and sink of one call. They write to the current `times`."""
 
     format = FORMAT
     writable = True
 
-    def __init__(self, synthesizer: Synthesizer, token_rate: float, work: Work) -> None:
+    def __init__(self, synthesizer: Synthesizer, work: Work) -> None:
         self.revision = synthesizer.revision
         self.word_times = synthesizer.word_times
         self.times = TurnTimes()
         self._synthesizer = synthesizer
-        self._token_rate = token_rate
         self._work = work
         self._loop = asyncio.get_running_loop()
         self._runs_out = 0.0
         self._acknowledgement: asyncio.TimerHandle | None = None
-
-    async def respond(self, request: ModelRequest) -> AsyncIterator[str | Done]:
-        times, stream = self.times, tokens(self.times.reply)
-        self._work.model_steps += 1
-        await asyncio.sleep(FIRST_TOKEN_SECONDS)
-        times.hold.enter_context(real_time())
-        started = self._loop.time()
-        items: list[str | Done] = [*stream, Done(tokens=len(stream))]
-        for place, item in enumerate(items):
-            if place:
-                await asyncio.sleep(started + place / self._token_rate - self._loop.time())
-            times.token_times.append(self._loop.time())
-            yield item
 
     async def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
         times, started = self.times, self._loop.time()
@@ -126,6 +113,34 @@ class TimedPorts:
         if self._acknowledgement is not None:
             self._acknowledgement.cancel()
         self._acknowledgement = self._loop.call_at(when, report, number)
+
+
+class RecordedModel:
+    """Streams the recorded reply of the current turn."""
+
+    def __init__(self, ports: TimedPorts, token_rate: float, work: Work) -> None:
+        self._ports = ports
+        self._token_rate = token_rate
+        self._work = work
+
+    @property
+    def revision(self) -> str:
+        """A caller who asks again may have had another answer, which a hit must not replace."""
+        return hashlib.sha256(self._ports.times.reply.encode()).hexdigest()
+
+    async def respond(self, request: ModelRequest) -> AsyncIterator[str | Done]:
+        times, now = self._ports.times, asyncio.get_running_loop().time
+        stream = tokens(times.reply)
+        self._work.model_steps += 1
+        await asyncio.sleep(FIRST_TOKEN_SECONDS)
+        times.hold.enter_context(real_time())
+        started = now()
+        items: list[str | Done] = [*stream, Done(tokens=len(stream))]
+        for place, item in enumerate(items):
+            if place:
+                await asyncio.sleep(started + place / self._token_rate - now())
+            times.token_times.append(now())
+            yield item
 
 
 class WatchedStore:

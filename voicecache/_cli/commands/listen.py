@@ -21,6 +21,7 @@ def listen(
     pairs: Annotated[
         int, Option(min=1, max=1000, help="The most pairs of each kind: clause and head start.")
     ] = 10,
+    clauses: Annotated[bool, Option(help="Include joins between clauses.")] = True,
     voice: VoiceOption = "en_US-ljspeech-medium",
     voice_folder: VoiceFolderOption = None,
     agent: AgentOption = None,
@@ -45,6 +46,7 @@ def listen(
         wanted = [*listening.EXAMPLES[:3][:pairs], *listening.EXAMPLES[3:][:pairs]]
     elif not (wanted := listening.chosen(read_calls(file, agent=agent), context.locale, pairs)):
         raise InputError(f"{file}: no clause or opening is heard by enough subjects to be reused")
+    wanted = [pair for pair in wanted if clauses or pair.kind != "clause"]
     folder = Folder(out, "[0-9]*-*-*.wav", "pairs.json")
     piper = asyncio.run(Piper.load(voice, folder=voice_folder))
     with terminal.progress() as progress:
