@@ -75,6 +75,7 @@ class Rendering:
             max_size=seconds * self.request.format.bytes_per_second,
             identity=identity,
             slot=None if passage.growing else self.lookup.slot(passage.text, passage.run),
+            max_age=self.lookup.core.settings.speech_ttl,
             per_call=per_call,
         )
 
