@@ -81,9 +81,9 @@ async def test_an_extended_prompt_is_the_real_turns_and_fires_no_event(rig):
     line = await rig.line(model=plugin, tools=[balance])
     line.session.llm.on("metrics_collected", events.append)
 
-    def prompt(items):
+    def prompt(items, **arguments):
         return PluginRequest(
-            plugin=plugin, options=None, items=items, tools=[balance], arguments={}
+            plugin=plugin, options=None, items=items, tools=[balance], arguments=arguments
         ).prompt()
 
     guess = prompt([]).extended([Message(role="user", content="balance")])
@@ -91,6 +91,7 @@ async def test_an_extended_prompt_is_the_real_turns_and_fires_no_event(rig):
     result = Message(role="tool", content="thirty", tool_call_id=call.id)
     guess = guess.extended([Message(role="assistant", tool_calls=(call,)), result])
     await line.ask("balance")
-    real = prompt([it for it in line.session.history.items if "agent" not in it.type][:-1])
+    items = [it for it in line.session.history.items if "agent" not in it.type][:-1]
+    real = prompt(items, tool_choice="auto")  # as a session asks after a tool's result
     assert guess.keyed(without_question=False) == real.keyed(without_question=False)
     assert (len(rig.vendors.chats), len(events)) == (3, 2)

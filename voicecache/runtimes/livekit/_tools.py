@@ -79,8 +79,9 @@ def outside_a_turn(tool: FunctionTool) -> Function | None:
     async def run(_: Context, arguments: dict[str, Any]) -> object:
         return _read_result(await tool(**arguments, **{_RUN: _NO_TURN}))
 
+    wrapper: Tool = tool  # LiveKit copies the function's names onto it
     validate = functools.partial(_validated, tool, declared)
-    return Function(declared=declared, identity=tool.__qualname__, validate=validate, run=run)
+    return Function(declared=declared, identity=wrapper.__qualname__, validate=validate, run=run)
 
 
 def _read_result(value: object) -> tuple[object, bool]:
