@@ -62,11 +62,13 @@ class Utterance:
             if piece is not None:
                 piece._release()
         self._ahead.clear()
-        if self._task is not None:
-            self._task.cancel()
-            await asyncio.wait([self._task])
-            self._task = None  # one that never started has not cleared this itself
-        await self._close()
+        try:
+            if self._task is not None:
+                self._task.cancel()
+                await asyncio.wait([self._task])
+                self._task = None  # one that never started has not cleared this itself
+        finally:  # a barge-in may cancel that wait
+            await self._close()
 
     def __aiter__(self) -> Self:
         return self

@@ -85,10 +85,12 @@ class Planner:
     async def close(self) -> None:
         self._error = None
         self._pieces.close()
-        if self._following is not None:
-            self._following.cancel()
-            await asyncio.gather(self._following, return_exceptions=True)
-        await self._script.close()
+        try:
+            if self._following is not None:
+                self._following.cancel()
+                await asyncio.gather(self._following, return_exceptions=True)
+        finally:
+            await self._script.close()
 
     async def _hold_back(self) -> None:
         """Go on planning behind the first piece, until it may begin."""
