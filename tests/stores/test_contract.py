@@ -73,7 +73,8 @@ async def test_tls_with_a_password(tmp_path):
     with RedisServer(
         tmp_path, *tls, "--tls-cert-file", certificate, "--tls-key-file", private
     ) as server:
-        server.client.execute_command("ACL SETUSER voice on >pass/word ~vc1:* +@all -@dangerous")
+        rules = "~vc1:* +@all -@dangerous +info +config|get +bgsave"
+        server.client.execute_command(f"ACL SETUSER voice on >pass/word {rules}")
         url = f"rediss://voice:pass%2Fword@127.0.0.1:{port}?ssl_ca_certs={certificate}"
         for expected in ("computed", "hit"):
             async with real_cache(url) as cache:
