@@ -298,16 +298,23 @@ def a_prepared_reply_used_after_another_history(real, *args):
     return settings, words, since
 
 
+def _hold_under_any_key(fills, job):
+    for slot, (reader, _) in fills._held.items():
+        if reader.fill.job.kind == job.kind:
+            fills._held[job.slot] = fills._held.pop(slot)
+            return
+
+
 @mutant(14, Call, "switch", WORKING_AHEAD)
 def prepared_work_outlives_its_context(real, self, context):
     """Both guards go: the drop, and the key under which a fill is held."""
     if (ahead := self.ahead) is not None:
         ahead.drop = lambda: None
-        held, find = ahead.fills._held, ahead.fills.find
+        find = ahead.fills.find
 
         def any_of_its_kind(job):
-            if slots := [it for it in held if it[0].kind == job.kind and it != job.slot]:
-                held[job.slot] = held.pop(slots[0])
+            if job.kind == "response" and job.slot not in ahead.fills._held:
+                _hold_under_any_key(ahead.fills, job)
             return find(job)
 
         ahead.fills.find = any_of_its_kind
@@ -318,8 +325,8 @@ def prepared_work_outlives_its_context(real, self, context):
 
 @mutant(14, PreparedFills, "find", "ahead/write-before-use")
 def a_prepared_read_outlives_a_write(real, self, job):
-    if job.kind == "tool" and (slots := [it for it in self._held if it[0].kind == "tool"]):
-        self._held[job.slot] = self._held.pop(slots[0])
+    if job.kind == "tool":
+        _hold_under_any_key(self, job)
     return real(self, job)
 
 
