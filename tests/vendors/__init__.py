@@ -1,4 +1,4 @@
-"""Loopback emulators of Cartesia, ElevenLabs and OpenAI, for the runtimes' real clients.
+"""Loopback emulators of speech and model vendors, for the runtimes' real clients.
 
     async with Vendors() as vendors:
         ...  # point a client at vendors.url, vendors.ws_url, or vendors.url + "/v1"

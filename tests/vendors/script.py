@@ -28,6 +28,9 @@ class Script:
         self.speech = []  # a Speech for each text rendered
         self.chats = []  # the body of each chat request
         self.cancelled = []  # the ids of the Cartesia contexts that a client cancelled
+        self.received = []  # every message to a vendor of sockets.py
+        self.backup_voice = None  # LiveKit's gateway speaks its next text in this one
+        self.done_delay = 0.0  # seconds that Rime's "done" takes to arrive
         self.delay = 0.0  # seconds before the first word of each text
         self.word_delay = 0.0  # seconds before each word
         self.word_seconds = 0.1  # the length of each word's audio, 0.08 at least

@@ -1,6 +1,6 @@
 """Every emulator on one free loopback port."""
 
-from tests.vendors import elevenlabs, models, speech
+from tests.vendors import elevenlabs, models, sockets, speech
 from tests.vendors.script import Script
 from voicecache._emulators import cartesia, chat, wire
 
@@ -14,6 +14,7 @@ class Vendors(Script):
             *chat.routes(lambda key: self),
             *elevenlabs.routes(self),
             *models.routes(self),
+            *sockets.routes(self),
             *speech.routes(self),
         ]
 

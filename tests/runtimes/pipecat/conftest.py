@@ -1,5 +1,6 @@
 import pytest
 
+from tests.runtimes.guard import loopback_only  # noqa: F401
 from tests.vendors import Vendors
 from voicecache import VoiceCache
 

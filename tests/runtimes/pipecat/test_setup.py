@@ -9,8 +9,8 @@ from importlib import metadata
 from unittest import mock
 
 import pytest
+from pipecat.services.asyncai.tts import AsyncAITTSService
 from pipecat.services.cartesia.tts import CartesiaHttpTTSService, CartesiaTTSService
-from pipecat.services.deepgram.tts import DeepgramTTSService
 from pipecat.services.nvidia.omni.llm import NvidiaOmniLLMService
 
 from tests.docs_examples import ROOT, blocks, run_block
@@ -86,11 +86,11 @@ async def test_the_offline_agent_asks_for_nothing_the_second_time(tmp_path, caps
 
 async def test_what_cannot_be_cached_says_why(cache, caplog):
     async with CachedCall(cache, context(), authority=AllowAll()) as call:
-        call.tts(DeepgramTTSService(api_key="test"), revision="1")
+        call.tts(AsyncAITTSService(api_key="test"), revision="1")
         call.tts(CartesiaHttpTTSService(api_key="test", encoding="pcm_mulaw"), revision="1")
         call.llm(NvidiaOmniLLMService(api_key="test"), revision="1")
     assert [it.getMessage() for it in caplog.records if it.name == "voicecache"] == [
-        "DeepgramTTSService is not cached: it is not known how its stream marks complete audio: "
+        "AsyncAITTSService is not cached: it is not known how its stream marks complete audio: "
         "use the vendor's HTTP service",
         "CartesiaHttpTTSService is not cached: its audio is not raw 16-bit PCM",
         "NvidiaOmniLLMService is not cached: it is not a text model whose stream is known",

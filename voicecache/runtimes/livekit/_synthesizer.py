@@ -8,13 +8,14 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from livekit.agents import APIConnectOptions, APIError, tts, utils
+from livekit.agents import APIConnectOptions, APIError, inference, tts, utils
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT, TimedString
 
 from voicecache import AudioFormat, InputError, ProviderError
 from voicecache._model.context import checked_name
 from voicecache.ports import Audio, Done, SpeechRequest, Word
 from voicecache.runtimes._attributes import Unreadable, digest
+from voicecache.runtimes.livekit import _internals
 from voicecache.runtimes.livekit._options import Options, describe
 
 #: How far word times may stray from each other and from the audio, in seconds.
@@ -35,6 +36,14 @@ class PluginDialect:
 
 
 _DIALECTS = {"Cartesia": PluginDialect(exact_times=True, hides_errors=True)}
+#: LiveKit's gateway reports errors itself, and passes on the word times of the model's vendor.
+_GATEWAY_DIALECTS = {"cartesia": PluginDialect(exact_times=True)}
+
+
+def _dialect_of(plugin: tts.TTS[Any]) -> PluginDialect:
+    if isinstance(plugin, inference.TTS):
+        return _GATEWAY_DIALECTS.get(plugin.model.partition("/")[0], PluginDialect())
+    return _DIALECTS.get(plugin.provider, PluginDialect())
 
 
 class OptionsChanged(ProviderError):
@@ -57,6 +66,13 @@ class Voice:
     ) -> None:
         if plugin.num_channels != 1 or not 8000 <= plugin.sample_rate <= 48000:
             raise Unreadable("its audio is not mono at 8 to 48 kHz")
+        inner = _internals.unadapted(plugin)
+        if _internals.has_backup_voices(inner):
+            raise Unreadable(
+                "it does not say which of its voices spoke; "
+                "wrap each voice, and put those in a FallbackAdapter"
+            )
+        self._backup = _internals.backup_messages(inner)
         self.format = AudioFormat(plugin.sample_rate)
         self._plugin = plugin
         self._options = options
@@ -65,8 +81,10 @@ class Voice:
         self._connection = connection or APIConnectOptions(max_retry=0)
         # The plugin finds its HTTP session in a context variable, and a shared fill has none.
         self._variables = contextvars.copy_context()
-        self.revision = digest([revision, self._described])
-        able, dialect = plugin.capabilities, _DIALECTS.get(plugin.provider, PluginDialect())
+        # Entries of the gateway's without this mark may hold a backup voice.
+        mark = ["primary"] * isinstance(inner, inference.TTS)
+        self.revision = digest([revision, self._described, *mark])
+        able, dialect = plugin.capabilities, _dialect_of(plugin)
         streams = able.streaming and (able.aligned_transcript or not dialect.hides_errors)
         self._needs_words = streams and dialect.hides_errors
         self.word_times = streams and able.aligned_transcript and dialect.exact_times
@@ -114,7 +132,7 @@ class Voice:
     async def _attempt(self, given: "_Input", retried: bool) -> AsyncGenerator[Audio | Word | Done]:
         if self.outdated:
             raise OptionsChanged(f"the options of {self._plugin.label} were changed")
-        times, seconds, ended = _Times(), 0.0, False
+        times, seconds, ended, backup = _Times(), 0.0, False, self._backup.count
         async with self._variables.run(self._open, given) as stream:
             async for event in stream:
                 # Some plugins take their options when they connect, not when they are asked.
@@ -131,7 +149,9 @@ class Voice:
         if not ended or (short and self._needs_words):
             raise ProviderError(f"{self._plugin.label} stopped before the end of the text")
         doubt = None
-        if short:
+        if self._backup.count != backup:
+            doubt = "LiveKit's gateway used a backup voice"
+        elif short:
             doubt = "its word times and its audio do not end together with the text"
         elif self._needs_words and not times.reach_end_of(given.text):
             doubt = (

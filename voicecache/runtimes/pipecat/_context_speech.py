@@ -84,7 +84,7 @@ class ContextSpeech:
 
     def defer(self, frame: Frame) -> bool:
         """Keep a frame until the sentences so far are in the context, as after an HTTP request."""
-        if self._state.voices.dialect.socket or not self._running:
+        if self._state.voices.dialect.streams or not self._running:
             return False
         if self._deferred or self._spoken < self.announced:
             self._deferred.append((self.announced, frame))

@@ -2,8 +2,11 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from pipecat.frames.frames import Frame, FunctionCallFromLLM
@@ -12,7 +15,9 @@ from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.processors.frame_processor import FrameDirection
 from pipecat.services.llm_service import LLMService
 from pipecat.services.tts_service import TextAggregationMode, TTSService
+from pipecat.utils.text.base_text_aggregator import BaseTextAggregator
 
+from voicecache import ProviderError
 from voicecache._call.prompt import NotPreparable
 from voicecache.runtimes._attributes import outline, plain
 from voicecache.runtimes.pipecat._model_apis import ModelApi, is_pipecats
@@ -241,10 +246,35 @@ TTS_MEMBERS = (
     "_skip_text_types",
     "_stop_frame_timeout_s",
     "_text_aggregation_mode",
+    "_text_aggregator",
     "_text_filters",
     "_text_transforms",
     "_turn_context_id",
 )
+#: Where Pipecat's services keep the format that they ask for, and their names for 16-bit PCM.
+_FORMAT_MEMBERS = re.compile(r"_(output_)?(audio_)?(codec|container|encoding|format|precision)")
+_PCM = {"", "linear16", "pcm", "pcm_16", "pcm_linear", "pcm_s16le", "raw"}
+_ERROR_LINE = re.compile(rb'^\s*\{\s*"error"', re.MULTILINE)
+#: How long Azure's SDK is given to report the end of a request that it has stopped, in seconds.
+_AZURE_STOP = 0.25
+
+
+class VoiceSeam(TTSService):
+    def _disconnected(self) -> bool:
+        """The socket is being closed or was lost. False keeps the pipeline's contexts open."""
+        raise NotImplementedError
+
+    async def _close_connection_contexts(self) -> None:
+        if self._disconnected():
+            await super()._close_connection_contexts()  # type: ignore[misc]
+
+
+def aggregator(tts: TTSService) -> BaseTextAggregator:
+    return tts._text_aggregator
+
+
+def set_aggregator(tts: Any, aggregator: BaseTextAggregator) -> None:
+    tts._text_aggregator = aggregator
 
 
 def words_enter_history(tts: TTSService) -> bool:
@@ -266,8 +296,13 @@ def sends_tokens(tts: TTSService) -> bool:
 
 
 def gives_raw_pcm(tts: TTSService) -> bool:
-    container = getattr(tts, "_output_container", "raw")
-    return (container, getattr(tts, "_output_encoding", "pcm_s16le")) == ("raw", "pcm_s16le")
+    vendor = next(filter(is_pipecats, type(tts).__mro__))
+    if vendor is TTSService:  # the application's own, where these names may mean anything
+        return True
+    asked = {name: it for name, it in vars(tts).items() if _FORMAT_MEMBERS.fullmatch(name)}
+    if asked.get("_output_format") == "wav":  # Groq's and Resemble's services give no header
+        del asked["_output_format"]
+    return all(it.lower() in _PCM for it in asked.values() if isinstance(it, str))
 
 
 def turn_context(tts: TTSService) -> str | None:
@@ -303,3 +338,61 @@ def close_only_requests(tts: Any) -> None:
             await close(context_id)
 
     tts._close_context = close_if_opened
+
+
+def connection(tts: TTSService) -> object:
+    """The WebSocket or SageMaker stream in use. None while Pipecat replaces one that was lost."""
+    held = vars(tts)
+    if held.get("_reconnect_in_progress"):
+        return None
+    return held.get("_websocket") or held.get("_client") or held.get("_speech_synthesizer")
+
+
+async def reconnect(tts: Any) -> None:
+    await tts._disconnect()
+    await tts._connect()
+
+
+def reconnect_on_update(tts: Any) -> None:
+    """Deepgram on SageMaker takes a new voice only when it connects, which would be at a reset."""
+    update = tts._update_settings
+
+    async def applied(delta: object) -> Any:
+        if changed := await update(delta):
+            await reconnect(tts)
+        return changed
+
+    tts._update_settings = applied
+
+
+async def stop_azure(tts: Any) -> None:
+    """Its SDK puts the audio of all requests in one queue, with something else after each."""
+    await asyncio.to_thread(tts._speech_synthesizer.stop_speaking_async().get)
+    with suppress(TimeoutError):  # an interruption has emptied the queue already
+        async with asyncio.timeout(_AZURE_STOP):
+            while isinstance(await tts._audio_queue.get(), bytes):
+                pass
+    tts._reset_state()
+
+
+def has_inline_options(tts: Any) -> bool:
+    """Rime's `INLINE_SPEED` and `PRONOUNCE` leave them for the next message."""
+    return bool(tts._extra_msg_fields)
+
+
+def raise_error_lines(tts: Any) -> None:
+    """Inworld over HTTP would skip an error in its stream, and end as if the audio were whole."""
+    process = tts._process_streaming_response
+
+    def checked(response: Any, context_id: str) -> Any:
+        async def chunks() -> AsyncIterator[bytes]:
+            line = b""
+            async for chunk in response.content.iter_any():
+                yield chunk
+                if _ERROR_LINE.search(line := line + chunk):
+                    raise ProviderError("Inworld reported an error in the middle of its audio")
+                line = line.rpartition(b"\n")[2]
+
+        return process(SimpleNamespace(content=SimpleNamespace(iter_any=chunks)), context_id)
+
+    tts._process_streaming_response = checked

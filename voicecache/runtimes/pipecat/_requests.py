@@ -1,25 +1,14 @@
 """What a TTS service delivers for one of the cache's requests.
 
 Each request runs in an audio context of its own, which the vendor knows and the pipeline does not.
-`Diverting` sends what the service does with such a context to the request. The turn's context is
-the other way round: it plays what the cache gives it, and the vendor never hears of it.
 """
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
 
-from pipecat.frames.frames import (
-    ErrorFrame,
-    Frame,
-    MetricsFrame,
-    TTSAudioRawFrame,
-    TTSStartedFrame,
-    TTSStoppedFrame,
-)
-from pipecat.processors.frame_processor import FrameDirection
+from pipecat.frames.frames import ErrorFrame, TTSAudioRawFrame
 from pipecat.services.tts_service import TTSService
 
 from voicecache import AudioFormat, ProviderError
@@ -32,6 +21,8 @@ _PREFIX = "voicecache-"
 _WORD_GAP = 0.02
 #: A sentence's last word is taken to have ended after this long without audio.
 _QUIET = 0.25
+#: A stop frame that may have been for earlier text is taken as the end after this much silence.
+_SETTLED = 1.0
 
 
 class ServiceFailed(ProviderError):
@@ -54,6 +45,8 @@ class Request:
         self.expression = expression
         #: The latest text that the vendor was sent.
         self.sent = ""
+        #: The connection that took the first text.
+        self.connection: object = None
         self.opened = not dialect.opens_contexts
         #: The task that runs `run_tts`, and whether all audio so far came from it.
         self.task: asyncio.Task[None] | None = None
@@ -69,35 +62,59 @@ class Request:
         self._seconds = 0.0
         self._word: tuple[str, float] | None = None
         self._origin: float | None = 0.0 if dialect.exact_times else None
-        self._timed = True
+        self._timed = not dialect.times_characters
+        self._storable = True
+        self._failure: Exception | None = None
+        #: Nothing has been sent or has come since a stop frame.
+        self._idle = False
+        #: Texts sent, less stop frames.
+        self._unanswered = 0
+        self._letters_sent = self._letters_timed = ""
 
     async def next(self) -> Audio | Word | Done:
         while True:
             # While a model is still writing, a socket has reason to be silent.
             last = self._word is not None and self.sent.rstrip().endswith(self._word[0])
             patience = _internals.patience(self._service) if self._text_ended else None
+            if patience and self._idle and self._dialect.stops_when_idle:
+                patience = min(patience, _SETTLED)
             limit = patience or (_QUIET if last and self._dialect.socket else None)
             try:
                 async with asyncio.timeout(limit):
                     item = await self._items.get()
             except TimeoutError:
-                if patience:
+                if patience and self._idle:
+                    self.complete(storable=False)
+                elif patience:
                     raise ProviderError("the TTS service went silent before it was done") from None
                 self._end_word(self._seconds)
                 continue
             if isinstance(item, Exception):
                 raise item
+            # On an error, xAI's service appends its stop frame first.
+            if isinstance(item, Done) and self._failure is not None:
+                raise self._failure
             if item is not None:
                 return item
 
+    def sending(self, text: str) -> None:
+        self.sent, self._idle = text, False
+        self._unanswered += 1
+        self._letters_sent += _letters(text)
+        if self._dialect.unkeyed is not None and self._dialect.unkeyed(self._service):
+            self._storable = False
+
     def end_text(self) -> None:
         self._text_ended = True
+        if self._idle and self._dialect.stops_when_idle and self._all_said():
+            self.complete()
         self._items.put_nowait(None)  # so that `next` starts its patience
 
     def take(self, frame: object) -> None:
         if isinstance(frame, TTSAudioRawFrame):
             if frame.num_channels != 1:
                 raise ProviderError("only mono speech can be cached")
+            self._idle = False
             self.inline &= asyncio.current_task() is self.task
             format = self._format = AudioFormat(
                 self._dialect.true_rate(self._service, frame.sample_rate)
@@ -112,6 +129,8 @@ class Request:
             self._origin = start
         self._end_word(start - self._origin - _WORD_GAP)
         self._word = word, start - self._origin
+        if not self._dialect.times_characters:
+            self._letters_timed += _letters(word)
 
     def distrust_times(self) -> None:
         self._timed = False
@@ -121,13 +140,27 @@ class Request:
         return self.inline and self._format is not None
 
     def confirm(self) -> None:
-        """A tested socket appends a stop frame only on success. A failure's is pushed."""
-        if self._text_ended:
+        """The service has appended a stop frame to the context."""
+        dialect, self._idle = self._dialect, True
+        self._unanswered -= 1
+        if self._text_ended and (not dialect.stops_when_idle or self._all_said()):
             self.complete()
-        elif self._dialect.socket:  # it expired while a model paused, and its clock will restart
+        elif dialect.stops_when_idle:
+            self._items.put_nowait(None)  # so that `next` shortens its patience
+        elif dialect.socket:  # it expired while a model paused, and its clock will restart
             self._end_word(self._seconds)
             self._origin = -self._seconds
+            self._storable &= dialect.exact_times  # only those would show that text was lost
         self.stop()
+
+    def _all_said(self) -> bool:
+        """A stop frame for one sentence can cross the next on its way to the vendor."""
+        sent, timed = self._letters_sent, self._letters_timed
+        if not timed:
+            return self._unanswered <= 0
+        # Numbers may be timed as they are spoken, which is longer.
+        last = _letters(self.sent.split()[-1])
+        return len(timed) >= len(sent) and timed.endswith(last)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -144,9 +177,12 @@ class Request:
 
     def complete(self, *, storable: bool = True) -> None:
         self._end_word(self._seconds)
-        self._items.put_nowait(Done(storable=storable))
+        # Text that a lost connection had taken may never have been spoken.
+        lost = self._dialect.socket and self.connection is not _internals.connection(self._service)
+        self._items.put_nowait(Done(storable=storable and self._storable and not lost))
 
     def fail(self, error: Exception) -> None:
+        self._failure = self._failure or error
         self._items.put_nowait(error)
 
     def _end_word(self, end: float) -> None:
@@ -156,95 +192,5 @@ class Request:
             self._items.put_nowait(Word(text, start, max(start, end)))
 
 
-class Diverting(TTSService):
-    """Keeps the contexts of requests out of the pipeline."""
-
-    _request: Request | None = None
-
-    @property
-    def expression_settings(self) -> dict[str, Any]:
-        """Pipecat may be a sentence ahead of the request."""
-        request = self._request
-        if request is not None and request.task is asyncio.current_task():
-            return request.expression
-        return super().expression_settings
-
-    def get_active_audio_context_id(self) -> str | None:
-        """Vendors use this for keepalives, and for audio whose message names no context."""
-        return self._request.id if self._request else None
-
-    def _request_for(self, context_id: str | None) -> Request | None:
-        request = self._request
-        if request is None or request.id == context_id:
-            return request
-        # An abandoned context is still talking, and ElevenLabs has one word clock for them all.
-        # A wrong time could put a private word into a shared clause.
-        request.distrust_times()
-        return None
-
-    async def create_audio_context(self, context_id: str) -> None:
-        if not is_request(context_id):
-            await super().create_audio_context(context_id)
-        elif request := self._request_for(context_id):
-            request.opened = True
-
-    def audio_context_available(self, context_id: str) -> bool:
-        if not is_request(context_id):
-            return super().audio_context_available(context_id)
-        return self._request is not None and self._request.id == context_id and self._request.opened
-
-    async def append_to_audio_context(self, context_id: str | None, frame: Any) -> None:
-        if not is_request(context_id):
-            await super().append_to_audio_context(context_id, frame)
-        elif request := self._request_for(context_id):
-            if isinstance(frame, TTSStoppedFrame):
-                request.confirm()
-            else:
-                request.take(frame)
-
-    async def add_word_timestamps(
-        self,
-        word_times: list[tuple[str, float]],
-        context_id: str | None = None,
-        includes_inter_frame_spaces: bool | None = None,
-        pre_merge_tokens: bool = False,
-    ) -> None:
-        if context_id is not None and not is_request(context_id):
-            await super().add_word_timestamps(
-                word_times, context_id, includes_inter_frame_spaces, pre_merge_tokens
-            )
-        elif request := self._request_for(context_id) if context_id else self._request:
-            for word, start in word_times:
-                request.time(word, start)
-
-    async def push_frame(
-        self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM
-    ) -> None:
-        request = self._request
-        if isinstance(frame, MetricsFrame) and request and request.quiet:
-            if any(it.processor == self.name for it in frame.data):
-                return
-        elif isinstance(frame, TTSAudioRawFrame | TTSStartedFrame | TTSStoppedFrame):
-            if request and (
-                request.id == frame.context_id or request.task is asyncio.current_task()
-            ):
-                request.take(frame)
-                if isinstance(frame, TTSStoppedFrame):
-                    request.stop()
-                return
-            if is_request(frame.context_id):
-                return
-        await super().push_frame(frame, direction)
-
-    async def push_error_frame(
-        self, error: ErrorFrame, force_treat_as_permanent: bool = False
-    ) -> None:
-        if self._request is not None:
-            if self._request.quiet:  # a turn that has joined it reports the failure
-                self._request.fail(ServiceFailed(error))
-                return
-            self._request.fail(ServiceFailed())
-        await super().push_error_frame(error, force_treat_as_permanent)
-
-    def _run_vendor(self, text: str, context_id: str) -> AsyncGenerator[Frame | None]:
-        return super().run_tts(text, context_id)
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))

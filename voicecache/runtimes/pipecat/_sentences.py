@@ -15,6 +15,7 @@ from pipecat.utils.text.simple_text_aggregator import SimpleTextAggregator
 from pipecat.utils.text.skip_tags_aggregator import SkipTagsAggregator
 
 from voicecache._speech.text.segmenter import PAUSE, Segmenter
+from voicecache.runtimes.pipecat import _internals
 from voicecache.runtimes.pipecat._speech import CachedTTS
 
 
@@ -78,20 +79,21 @@ class SentenceAggregator(SimpleTextAggregator):
 class SentenceTTS(CachedTTS):
     async def setup(self, setup: FrameProcessorSetup) -> None:  # type: ignore[override]
         await super().setup(setup)
-        own = self._text_aggregator
+        own = _internals.aggregator(self)
         # An aggregator that keeps other spans whole, or passes on tokens, stays.
         spells = type(own) is SkipTagsAggregator and list(own.tags) == [("<spell>", "</spell>")]
         if (spells or type(own) is SimpleTextAggregator) and own.aggregation_type == "sentence":
             call = self._cache_host.call
-            self._text_aggregator = SentenceAggregator(own.language, lambda: call.context.locale)
+            sentences = SentenceAggregator(own.language, lambda: call.context.locale)
+            _internals.set_aggregator(self, sentences)
 
     async def cleanup(self) -> None:
-        if isinstance(self._text_aggregator, SentenceAggregator):
-            self._text_aggregator.cancel_pause()
+        if isinstance(sentences := _internals.aggregator(self), SentenceAggregator):
+            sentences.cancel_pause()
         await super().cleanup()
 
     async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
-        sentences = self._text_aggregator
+        sentences = _internals.aggregator(self)
         if not isinstance(sentences, SentenceAggregator) or not isinstance(frame, TextFrame):
             await super().process_frame(frame, direction)
         elif isinstance(frame, ModelPausedFrame):

@@ -28,14 +28,15 @@ from pipecat.frames.frames import (
 from pipecat.processors.frame_processor import FrameDirection
 from pipecat.services.tts_service import TTSService
 
-from voicecache import ProviderError, Sharing
+from voicecache import Sharing
 from voicecache._call.reply import Reply
 from voicecache._speech.text.normalisation import MAX_TEXT
 from voicecache.runtimes.pipecat import _internals
 from voicecache.runtimes.pipecat._context_speech import ContextSpeech
+from voicecache.runtimes.pipecat._diverting import Diverting
 from voicecache.runtimes.pipecat._gate import GatedTTS
 from voicecache.runtimes.pipecat._playout import Playout
-from voicecache.runtimes.pipecat._requests import Diverting, is_request
+from voicecache.runtimes.pipecat._requests import is_request
 from voicecache.runtimes.pipecat._voice import Voices
 
 
@@ -167,6 +168,10 @@ class CachedTTS(GatedTTS, Diverting):
         if not (speech and isinstance(frame, AggregatedTextFrame) and speech.defer(frame)):
             await super().append_to_audio_context(context_id, frame)
 
+    async def on_turn_context_created(self, context_id: str) -> None:
+        if not self._cached.voices.dialect.opens_early:
+            await super().on_turn_context_created(context_id)
+
     async def on_turn_context_completed(self) -> None:
         self._cached.previewing = False
         if speech := self._cached.contexts.get(_internals.turn_context(self) or ""):
@@ -188,8 +193,6 @@ class CachedTTS(GatedTTS, Diverting):
                 request.stop()
             return
         # A socket was lost, and its service is ending every context. Stored audio may yet play.
-        if request is not None and request.sent:
-            request.fail(ProviderError("the connection to the TTS service was lost"))
         await self.flush_audio(context_id)
 
     async def on_audio_context_interrupted(self, context_id: str) -> None:

@@ -9,7 +9,9 @@ from pipecat.services.tts_service import TTSService
 
 from voicecache.ports import Audio, Done, SpeechRequest, Word
 from voicecache.runtimes._attributes import digest, options_of, plain
-from voicecache.runtimes.pipecat._requests import Diverting, Request
+from voicecache.runtimes.pipecat import _internals
+from voicecache.runtimes.pipecat._diverting import Diverting, Resets
+from voicecache.runtimes.pipecat._requests import Request
 from voicecache.runtimes.pipecat._vendors import dialect_of
 
 
@@ -27,16 +29,19 @@ class Voices:
         # Before the service starts, what it has added to Pipecat's attributes is all configuration.
         own = {name: it for name, it in vars(service).items() if name not in _pipecats_attributes()}
         rate = dialect.true_rate(service, 0)
-        self._built = digest([revision, type(service).__name__, plain(own), rate])
+        given = service.settings.given_fields()
+        self._fixed = {name: given.get(name) for name in dialect.fixed_settings}
+        self._built = digest([revision, type(service).__name__, plain(own | self._fixed), rate])
+        service._resets = Resets(service, dialect)
 
     def current(self, *, quiet: bool = False) -> "ServiceVoice":
         """The pipeline gets no metric and no error from a `quiet` voice's requests."""
-        kind = SocketVoice if self.dialect.socket else ServiceVoice
+        kind = SocketVoice if self.dialect.streams else ServiceVoice
         return kind(self, dict(self.service.expression_settings), quiet)
 
     def revision(self, expression: dict[str, object]) -> str:
         service = self.service
-        settings = plain([service.settings.given_fields(), expression], repr)
+        settings = plain([service.settings.given_fields() | self._fixed, expression], repr)
         return digest([self._built, settings, options_of(service, but=_pipecats_attributes())])
 
 
@@ -53,7 +58,7 @@ class ServiceVoice:
 
     def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
         async def whole() -> AsyncIterator[str]:
-            yield request.text
+            yield request.text + " " * self._voices.dialect.socket
 
         return self._render(request, whole())
 
@@ -62,6 +67,7 @@ class ServiceVoice:
     ) -> AsyncIterator[Audio | Word | Done]:
         voices, service = self._voices, self._voices.service
         async with voices.alone:
+            await service._resets.wait()
             live = service._request = Request(service, voices.dialect, self.expression)
             live.quiet = self._quiet
             sending = live.task = asyncio.create_task(self._send(request, sentences, live))
@@ -79,12 +85,20 @@ class ServiceVoice:
             finally:
                 service._request = None
                 sending.cancel()
-                await asyncio.wait([sending])
-                with suppress(Exception):  # the socket may be what failed
-                    if isinstance(item, Done):
-                        await service.on_audio_context_completed(live.id)
-                    elif live.sent:
-                        await service.on_audio_context_interrupted(live.id)
+                await self._close(live, sending, item if isinstance(item, Done) else None)
+
+    async def _close(self, live: Request, sending: asyncio.Task[None], done: Done | None) -> None:
+        service = self._voices.service
+        try:
+            await asyncio.wait([sending])
+            with suppress(Exception):  # the socket may be what failed
+                if done is not None:
+                    await service.on_audio_context_completed(live.id)
+                elif live.sent:
+                    await service.on_audio_context_interrupted(live.id)
+        finally:
+            if live.sent and not (done is not None and done.storable):
+                service._resets.start(live.connection)
 
     async def _send(self, request: SpeechRequest, texts: AsyncIterator[str], live: Request) -> None:
         service, dialect = self._voices.service, self._voices.dialect
@@ -92,11 +106,13 @@ class ServiceVoice:
             if dialect.begin is not None:
                 dialect.begin(service, request.before)
             deferred = False  # yielding None is how a service says that its audio comes later
-            async for live.sent in texts:
-                async with aclosing(service._run_vendor(live.sent, live.id)) as frames:
+            async for text in texts:
+                live.sending(text)
+                async with aclosing(service._run_vendor(text, live.id)) as frames:
                     async for frame in frames:
                         deferred |= frame is None
                         live.take(frame)
+                live.connection = live.connection or _internals.connection(service)
             if dialect.socket:
                 live.end_text()
                 await service.flush_audio(live.id)
