@@ -376,3 +376,24 @@ async def test_a_reader_carries_on_alone_when_the_call_that_it_joined_ends(words
     assert heard_words(frames).split() == said[:words] + said[max(0, words - 5) :]
     assert [word.text for word in piece.words] == said
     assert piece.words[-1].end == pytest.approx(len(frames) / 50)
+
+
+@pytest.mark.parametrize(
+    ("rest", "sent"),
+    [
+        ("I can do that for you.", "I can do that for you."),
+        ("Doctor Ada Byron King.", "But of course, Doctor Ada Byron King."),
+    ],
+)
+@both_kinds
+@virtual
+async def test_a_stored_first_clause_plays_before_the_rest_is_known_to_stand_alone(
+    kind, rest, sent
+):
+    first = "But of course,"
+    async with open_cache() as cache:
+        await share(cache, kind(), first + " {}.")
+        pieces, delay, gap = await heard(cache, voice := kind(), written(f"{first} {rest}"))
+    assert pieces == [(first, Source.HIT), (rest, Source.COMPUTED)]
+    assert [request.text for request in voice.requests] == [sent]
+    assert (delay, gap) == (pytest.approx(0.02 * 3), 0)  # as soon as the next word shows its end

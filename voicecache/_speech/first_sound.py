@@ -27,7 +27,7 @@ class FirstSound:
 
     async def choose(self, text: AsyncIterable[str]) -> RequestText | None:
         """Read as much of the text as it takes. None if the reply can start from the cache."""
-        lookup, delay = self._lookup, (await self._latency.loaded()).voice()
+        lookup, delay = self._lookup, (await self._latency.loaded()).voice(at_pause=True)
         clauses, locale = lookup.core.settings.clauses, lookup.context.locale
         script = Script(text, Segmenter(clauses=clauses, locale=locale))
         try:
@@ -39,7 +39,7 @@ class FirstSound:
         for line in lines:
             line.phrase = await lookup.find_clause(line.clause, report=False)
         passage = RequestText.of(phrases(lines))
-        return None if await self._is_stored(passage, delay) else passage
+        return None if await self._is_stored(passage) else passage
 
     async def render(self, passage: RequestText, per_call: bool) -> None:
         """The call's `PreparedFills` hold the audio, from its start."""
@@ -53,7 +53,7 @@ class FirstSound:
         finally:
             reader.close()
 
-    async def _is_stored(self, passage: RequestText, delay: float) -> bool:
+    async def _is_stored(self, passage: RequestText) -> bool:
         lookup, cuts, first = self._lookup, self._synthesizer.word_times, passage.run[0]
         await passage.find_whole(lookup, cuts, report=False)
         if (passage.whole and passage.whole.entry) or all(it.entry for it in passage.run):
@@ -63,7 +63,9 @@ class FirstSound:
         if (opening := as_opening(first, lookup.format)) is None:
             found = await lookup.find_opening(first.text, report=False)
             opening = found.entry if found else None
-        return opening is not None and covered(opening.value, lookup.format) >= delay
+        return (
+            opening is not None and covered(opening.value, lookup.format) >= self._latency.voice()
+        )
 
 
 async def prepared_lines(script: Script, lookup: SpeechLookup) -> list[ScriptLine]:

@@ -52,6 +52,11 @@ class HeadStart(Recording):
         """The length of the opening's text."""
         return self._opening.marks[-1].offset
 
+    def skip_opening(self) -> None:
+        """All of the opening has played, as a piece of its own."""
+        self._played = len(self._opening.audio)
+        self.split = self._played / self._format.bytes_per_second
+
     def attach(self, origin: Clip | Reader[bytes | Mark]) -> None:
         """Give it the rendering to hand over to. The opening may be playing already."""
         super().__init__(origin, self._format)

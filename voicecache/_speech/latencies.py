@@ -20,12 +20,14 @@ from voicecache.ports import Key
 
 KIND = "latency"
 
+_SERIES = ("sound", "voice", "model")
 _RECENT = 64
 #: The share of a voice's recent waits that an estimate would have covered. Any higher, and a stall
 #: or two would hold back every reply for as long as they are remembered.
 _VOICE_COVERED = 0.9
-#: The same for a model. It can be higher, since the guess ends when the sentence does.
-_MODEL_COVERED = 0.95
+#: The same for a model: behind an opening, which stops in mid-phrase if the rest is late, and
+#: behind a clause, whose pause only grows.
+_MODEL_COVERED, _MODEL_COVERED_AT_PAUSE = 0.9, 0.8
 #: In seconds: what a model is taken to need for a sentence until one has been timed,
 _UNTIMED_SENTENCE = 0.5
 #: a wait too short for a head start to be heard,
@@ -47,8 +49,8 @@ class Latency:
     def __init__(self, core: Core, key: Key | None) -> None:
         self._core = core
         self._key = key
-        self._waits: _Record = {"voice": [], "model": []}
-        self._unsaved: _Record = {"voice": [], "model": []}
+        self._waits: _Record = {series: [] for series in _SERIES}
+        self._unsaved: _Record = {series: [] for series in _SERIES}
         self._saved = -math.inf
         self._syncing = self._loading = core.background.start(self._sync()) if key else None
 
@@ -57,29 +59,38 @@ class Latency:
             await asyncio.wait([self._loading])
         return self
 
+    def record_sound(self, text: str, seconds: float) -> None:
+        """From a request until its first audio."""
+        self._record("sound", text, seconds)
+
     def record_voice(self, text: str, seconds: float) -> None:
-        """From a request until its audio could take over from stored audio."""
+        """From a request until its audio could take over from an opening."""
         self._record("voice", text, seconds)
 
     def record_model(self, seconds: float) -> None:
         """From the start of a streamed sentence to its end."""
         self._record("model", "", seconds)
 
-    def voice(self, text: str | None = None) -> float:
-        """Seconds until audio can be expected, for this text or for one not yet written."""
-        if not (recent := self._waits["voice"]):
+    def voice(self, text: str | None = None, *, at_pause: bool = False) -> float:
+        """Seconds until audio can be expected, for this text or for one not yet written.
+
+        `at_pause` says that it follows a whole clause, so that its first audio is enough.
+        """
+        if not (recent := (at_pause and self._waits["sound"]) or self._waits["voice"]):
             return 0.0
         if text is None:
             return _quantile([seconds for _, seconds in recent], _VOICE_COVERED)
         return _at_length(recent, _length(text))
 
     def usual_voice(self) -> float:
-        return _quantile([seconds for _, seconds in self._waits["voice"]] or [0.0], 0.5)
+        recent = self._waits["sound"] or self._waits["voice"]
+        return _quantile([seconds for _, seconds in recent] or [0.0], 0.5)
 
-    def model(self) -> float:
+    def model(self, *, at_pause: bool = False) -> float:
         """Seconds in which a sentence can be expected to be written."""
         recent = [seconds for _, seconds in self._waits["model"]]
-        return _quantile(recent, _MODEL_COVERED) if recent else _UNTIMED_SENTENCE
+        share = _MODEL_COVERED_AT_PAUSE if at_pause else _MODEL_COVERED
+        return _quantile(recent, share) if recent else _UNTIMED_SENTENCE
 
     @property
     def unnoticed(self) -> bool:

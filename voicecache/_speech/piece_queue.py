@@ -18,7 +18,7 @@ from voicecache._speech.pieces import Piece
 from voicecache._speech.recording import Pace, Recording, Sound
 from voicecache._speech.rendering import Rendering, speech_request
 from voicecache._speech.request_text import RequestText
-from voicecache._speech.start import as_opening
+from voicecache._speech.start import as_opening, pause_left
 from voicecache._speech.text.segmenter import HARD_LIMIT
 from voicecache._storage.vault import Entry
 from voicecache.ports import Synthesizer
@@ -29,10 +29,9 @@ _Origin = Clip | Reader[bytes | Mark]
 class PieceQueue:
     #: Whether the voice has been asked for anything.
     requested = False
-    #: Seconds of stored audio that come before the first live audio.
-    stored = 0.0
-    #: The first live piece until the reply has begun: its audio, its source, and when it is due.
-    _live: tuple[Recording, Source, Callable[[Latency], float]] | None = None
+    #: The first live piece until the reply has begun: its audio, its source, when it is due,
+    #: and how many seconds of that wait are hidden.
+    _live: tuple[Recording, Source, Callable[[Latency], float], float] | None = None
     #: The latest piece's audio, while its sentence goes on.
     _unfinished: Recording | None = None
     #: An opening that is a piece of its own, with nothing yet to hand over to.
@@ -52,6 +51,8 @@ class PieceQueue:
         self.ready: deque[Piece] = deque()
         #: The caller is waiting for the reply's first sound.
         self.starting = not before
+        #: The stored audio that is held back until the reply begins.
+        self._stored: list[Clip] = []
         self._lookup = lookup
         self._synthesizer = synthesizer
         self._per_call = per_call
@@ -63,6 +64,15 @@ class PieceQueue:
     @cached_property
     def latency(self) -> Latency:
         return self._latencies.of(self._lookup)
+
+    @property
+    def hidden(self) -> float:
+        """The seconds of waiting for the voice that the stored clauses so far would hide."""
+        if not self._stored:
+            return 0.0
+        format = self._lookup.format
+        seconds = sum(len(clip.audio) for clip in self._stored) / format.bytes_per_second
+        return seconds + pause_left(self._stored[-1], format)
 
     @property
     def awaits_opening(self) -> bool:
@@ -80,6 +90,23 @@ class PieceQueue:
         piece = self._add(begun[: self._early.characters], Opening(self._early), Source.HEAD_START)
         piece.expires, piece._characters = entry.expires, 0  # the next piece counts for it all
 
+    async def add_early(self, clause: Phrase) -> None:
+        """A stored first clause, before it is known whether its sentence can do without it.
+
+        If it cannot, the sentence is rendered whole and heard from the end of this clause.
+        """
+        assert clause.entry is not None
+        await self.add(RequestText.of([clause]))
+        self._early, self.starting = self._head_start(clause.entry), False
+        self._early.skip_opening()
+
+    def stands_apart(self) -> bool:
+        """The next clause is a piece of its own. True if `add_early` has made that already."""
+        played = self._early is not None and self._unfinished is not None
+        if played:
+            self._early = None
+        return played
+
     async def add(
         self, passage: RequestText, *, after: str = "", writing_since: float | None = None
     ) -> Piece:
@@ -91,8 +118,8 @@ class PieceQueue:
             piece = self._join(passage.text, entry.value, Source.HIT)
             piece.expires = entry.expires
             piece._told = partial(lookup.count, whole, entry) if whole.shared else None
-            if not self.requested:
-                self.stored += len(entry.value.audio) / lookup.format.bytes_per_second
+            if self.starting and not self.requested:
+                self._stored.append(entry.value)
         else:
             piece = await self._request(passage, after, writing_since)
         if found := (whole or passage.first_missed).found:
@@ -109,8 +136,8 @@ class PieceQueue:
         live, self._live = self._live, None
         if live is None:
             return
-        sound, source, due = live
-        start = min(due(await self.latency.loaded()) - self.stored, limit)
+        sound, source, due, hidden = live
+        start = min(due(await self.latency.loaded()) - hidden, limit)
         with suppress(Exception):  # the live piece raises it again, in its place
             if not isinstance(sound, HeadStart):
                 await sound.wait(start)
@@ -130,13 +157,14 @@ class PieceQueue:
     async def _request(
         self, passage: RequestText, after: str, writing_since: float | None
     ) -> Piece:
-        lookup, text = self._lookup, passage.text
-        request = speech_request(lookup, text, self._said, after)
+        lookup, text, hidden = self._lookup, passage.text, self.hidden
+        before = "" if self._early and self._unfinished else self._said
+        request = speech_request(lookup, text, before, after)
         rendering, asked = Rendering(lookup, self._synthesizer, request, passage), self._pace.now()
         # Later requests may queue behind the first, so only that one is timed.
         timed = not self.requested and writing_since is None
-        ready = partial(_record, self.latency, text, self._pace, asked) if timed else None
-        reader = lookup.core.fills.open(rendering.job(self._per_call, ready), lookup.gate)
+        job = rendering.job(self._per_call, self.latency if timed else None)
+        reader = lookup.core.fills.open(job, lookup.gate)
         try:
             opening = await self._opening(rendering, passage)
         except BaseException:
@@ -151,10 +179,10 @@ class PieceQueue:
             head = self._unfinished = self._head_start(opening)
             head.attach(reader)
             piece = self._add(text, head, Source.HEAD_START)
-            piece.expires, self.stored = opening.expires, covered(opening.value, lookup.format)
-        if self.starting and self.stored and self._unfinished is not None:
-            due = partial(_due, text, asked, writing_since)
-            self._live = self._unfinished, reader.source, due
+            piece.expires, hidden = opening.expires, covered(opening.value, lookup.format)
+        if self.starting and (self._stored or opening) and self._unfinished is not None:
+            due = partial(_due, text, asked, writing_since, opening is None)
+            self._live = self._unfinished, reader.source, due, hidden
         self.requested, piece._told = True, partial(rendering.told, reader)
         return piece
 
@@ -197,12 +225,11 @@ class PieceQueue:
         return HeadStart(opening.value, lookup.format, self._pace, lookup.core.settings.lead)
 
 
-def _record(latency: Latency, text: str, pace: Pace, asked: float) -> None:
-    latency.record_voice(text, pace.now() - asked)
-
-
-def _due(text: str, asked: float, writing_since: float | None, latency: Latency) -> float:
+def _due(
+    text: str, asked: float, writing_since: float | None, at_pause: bool, latency: Latency
+) -> float:
     """When a request's audio can be expected."""
     if writing_since is None:
-        return asked + latency.voice(text)
-    return max(asked, writing_since + latency.model()) + latency.voice()
+        return asked + latency.voice(text, at_pause=at_pause)
+    written = writing_since + latency.model(at_pause=at_pause)
+    return max(asked, written) + latency.voice(at_pause=at_pause)

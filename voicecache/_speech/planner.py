@@ -19,7 +19,7 @@ from voicecache._speech.policy import ClauseRun, is_phrase, next_run
 from voicecache._speech.recording import Pace
 from voicecache._speech.request_text import RequestText, joined
 from voicecache._speech.script import Script, ScriptLine, phrases, spoken
-from voicecache._speech.start import OpeningSearch, earliest_start
+from voicecache._speech.start import OpeningSearch, earliest_start, may_play_early
 from voicecache._speech.text.markup import has_tags
 from voicecache._speech.text.normalisation import normalise, speakable
 from voicecache._speech.text.segmenter import Segmenter
@@ -101,7 +101,8 @@ class Planner:
                 return
             latency = await pieces.latency.loaded()
             uncached = script.first_ended + latency.usual_voice()
-            start = earliest_start(pieces.stored, latency, script, writing=unfinished is not None)
+            writing = unfinished is not None
+            start = earliest_start(pieces.hidden, latency, script, writing=writing, at_pause=True)
             if (start := min(start, uncached)) <= self._now():
                 return
             await self._advance(start)
@@ -128,7 +129,9 @@ class Planner:
         # A sentence that is about to be shared is rendered whole, and not phrase by phrase.
         if len(apart) == len(lines) > 1 and all(apart) and unfinished is None:
             run = run if any(it.entry for it in phrases(lines)) else ClauseRun(len(lines), False)
-        if run and (run.apart or not streams):
+        if run and run.apart and self._pieces.stands_apart():
+            self._planned(lines[:1])
+        elif run and (run.apart or not streams):
             await self._plan_run(lines[: run.clauses], lines[run.clauses :])
         elif run or (streams and not lines and _too_long_to_keep(unfinished or "")):
             await self._plan_context()
@@ -160,9 +163,17 @@ class Planner:
         begun = lines[0].clause.text if lines else script.segmenter.pending
         if opens and (entry := await self._search.look(begun, script.began, self._now())):
             seconds = covered(entry.value, self._lookup.format)
-            until = earliest_start(seconds, await pieces.latency.loaded(), script, writing=True)
+            latency = await pieces.latency.loaded()
+            until = earliest_start(seconds, latency, script, writing=True, at_pause=False)
             if until <= self._now():
                 pieces.add_opening(normalise(begun), entry)
+                return True
+        clause = lines[0].phrase if lines and pieces.awaits_opening else None
+        if clause and (seconds := may_play_early(clause, self._lookup.format)):
+            latency = await pieces.latency.loaded()
+            until = earliest_start(seconds, latency, script, writing=True, at_pause=True)
+            if until <= self._now():
+                await pieces.add_early(clause)
                 return True
         if pieces.starting and (likely := script.likely()):
             await self._lookup.anticipate(likely, normalise(begun) if opens else None)

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +16,7 @@ from voicecache._speech.audio.converter import Converter
 from voicecache._speech.audio.cuts import Timing, cut_each, cut_opening
 from voicecache._speech.audio.fitness import fit_to_store, speed_in
 from voicecache._speech.head_start import AFTER_SEAM
+from voicecache._speech.latencies import Latency
 from voicecache._speech.lookup import Phrase, SpeechLookup
 from voicecache._speech.recording import as_clip
 from voicecache._speech.request_text import RequestText
@@ -55,8 +56,8 @@ class Rendering:
     opening: Phrase | None = None
     _clips: list[tuple[Phrase, Clip]] | None = None
 
-    def job(self, per_call: bool, ready: Callable[[], None] | None) -> Job[bytes | Mark]:
-        """`ready` is called once the rendering could take over from stored audio."""
+    def job(self, per_call: bool, latency: Latency | None) -> Job[bytes | Mark]:
+        """`latency` is told how long the voice takes."""
         passage, identity = self.passage, None
         # Two texts that are still being written may yet differ, so only a whole one is joined.
         if not passage.growing and all(part.key for part in self._parts):
@@ -65,11 +66,12 @@ class Rendering:
                 *(it for part in self._parts for it in (part.key, part.fence)),
             )
         seconds = MAX_AUDIO_SECONDS if passage.written is None else MAX_CONTEXT_SECONDS
+        asked = asyncio.get_running_loop().time()
         return Job(
             kind="speech",
             tenant=self.lookup.context.tenant,
             provider=self.lookup.revision,
-            produce=self._render if ready is None else partial(self._watched, ready),
+            produce=self._render if latency is None else partial(self._timed, latency, asked),
             commit=self._commit,
             size=lambda item: len(item) if isinstance(item, bytes) else 0,
             max_size=seconds * self.request.format.bytes_per_second,
@@ -129,7 +131,8 @@ class Rendering:
                 self._clips = [(self.lookup.beside(passage.run, passage.text), clip)]
         return self._clips or []
 
-    async def _watched(self, ready: Callable[[], None]) -> AsyncGenerator[bytes | Mark | Done]:
+    async def _timed(self, latency: Latency, asked: float) -> AsyncGenerator[bytes | Mark | Done]:
+        text, now = self.request.text, asyncio.get_running_loop().time
         words, seconds, waiting = 0, 0.0, True
         # After a short first clause, the third word may wait for a model to write its sentence.
         first = self.passage.run[0].text if self.passage.run else self.passage.text
@@ -137,12 +140,14 @@ class Rendering:
         async with aclosing(self._render()) as items:
             async for item in items:
                 if isinstance(item, bytes):
+                    if not seconds:
+                        latency.record_sound(text, now() - asked)
                     seconds += len(item) / self.request.format.bytes_per_second
                 elif isinstance(item, Mark) and (words := words + 1) == LENGTHS[0]:
                     needed = min(needed, item.end + AFTER_SEAM)
                 if waiting and (seconds > needed or isinstance(item, Done)):
                     waiting = False
-                    ready()
+                    latency.record_voice(text, now() - asked)
                 yield item
 
     async def _render(self) -> AsyncGenerator[bytes | Mark | Done]:

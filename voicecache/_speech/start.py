@@ -6,6 +6,7 @@ as long as the expected wait for live audio, and never beyond the time that live
 
 import math
 
+from voicecache._speech.audio import joins
 from voicecache._speech.audio.clip import Clip
 from voicecache._speech.audio.samples import size
 from voicecache._speech.latencies import Latency
@@ -18,17 +19,35 @@ from voicecache.ports import AudioFormat
 
 #: An opening that has waited longer than this, in seconds, is looked up again: it may be purged.
 _STANDS = 0.25
+#: A pause may grow by this much without notice.
+_UNHEARD = 0.04
 
 
-def earliest_start(seconds: float, latency: Latency, script: Script, writing: bool) -> float:
-    """When so much stored audio may begin, while the text after it is not yet with the voice.
+def earliest_start(
+    seconds: float, latency: Latency, script: Script, *, writing: bool, at_pause: bool
+) -> float:
+    """When audio that hides so many seconds may begin, while the text after it has not been sent.
 
-    `writing` says that the model has yet to finish that text's sentence.
+    `writing` says that the model has yet to finish that text's sentence, and `at_pause` that the
+    audio ends with a clause.
     """
-    spare = seconds - latency.voice()
+    spare = seconds - latency.voice(at_pause=at_pause)
     if spare < 0:
         return math.inf
-    return script.began + latency.model() - spare if writing else -math.inf
+    return script.began + latency.model(at_pause=at_pause) - spare if writing else -math.inf
+
+
+def pause_left(clause: Clip, format: AudioFormat) -> float:
+    """The silence that may follow a stored clause, which was cut in the middle of its pause."""
+    return min(joins.measure(clause, "finish", format).trailing, joins.MAX_PAUSE / 2) + _UNHEARD
+
+
+def may_play_early(clause: Phrase, format: AudioFormat) -> float:
+    """The seconds that a first clause hides, or 0 unless a rendering could go on from its end."""
+    clip = clause.entry.value if clause.entry and clause.added == (0, 0) else Clip(b"")
+    if not clip.marks or clip.marks[-1].offset != len(clause.text):
+        return 0.0
+    return len(clip.audio) / format.bytes_per_second + pause_left(clip, format)
 
 
 def as_opening(phrase: Phrase, format: AudioFormat) -> Entry[Clip] | None:
