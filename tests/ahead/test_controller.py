@@ -331,3 +331,13 @@ async def test_a_call_stops_preparing_if_its_requests_never_match(caplog):
             await call.ask(f"thing {number}")
     assert [shop.asked.count(f"thing {number}") for number in range(6)] == [2, 2, 2, 1, 1, 1]
     assert "nothing more is prepared" in caplog.text
+
+
+@virtual
+async def test_a_guess_that_could_not_afford_its_second_step_goes_on_at_the_final_transcript():
+    async with open_cache(ahead=0.5) as cache, (shop := Shop(cache)).call() as call:
+        call.expect("balance")
+        await asyncio.sleep(2)
+        assert len(shop.asked) == 1
+        await prepared(call, "balance")
+        assert steps(await call.ask("balance")) == [Source.PREPARED] * 3

@@ -221,3 +221,13 @@ async def test_a_greeting_is_ready_when_the_call_is_answered(sharing):
     assert (speech(result), desk.rendered) == ([(Source.PREPARED, HELLO)], [HELLO])
     assert (result.first_audio, result.ahead.saved) == pytest.approx((0, 0.2))
     assert result.ahead.prepared == 0
+
+
+@virtual
+async def test_a_guess_that_was_not_worth_a_first_sound_gets_one_when_it_proves_right():
+    async with open_cache(ahead=0.5) as cache, (desk := Desk(cache)).call() as call:
+        call.expect("yes")
+        await asyncio.sleep(2)
+        assert desk.rendered == []
+        await prepared(call, "Yeah.", seconds=0.25)
+        assert (await call.ask("Yeah.")).first_audio == 0

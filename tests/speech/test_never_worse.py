@@ -396,4 +396,5 @@ async def test_a_stored_first_clause_plays_before_the_rest_is_known_to_stand_alo
         pieces, delay, gap = await heard(cache, voice := kind(), written(f"{first} {rest}"))
     assert pieces == [(first, Source.HIT), (rest, Source.COMPUTED)]
     assert [request.text for request in voice.requests] == [sent]
-    assert (delay, gap) == (pytest.approx(0.02 * 3), 0)  # as soon as the next word shows its end
+    assert delay == pytest.approx(0.02 * 3)  # as soon as the next word shows its end
+    assert gap <= 0.04

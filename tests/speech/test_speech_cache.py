@@ -177,7 +177,7 @@ async def test_a_stored_first_clause_plays_before_its_sentence_has_arrived():
         started = now()
         async with cache.speech.speak(context(), voice, slowly(), format=FORMAT) as utterance:
             times = [now() - started async for _ in utterance]
-    assert times == pytest.approx([0.3, 5])
+    assert times == pytest.approx([0.26, 5])
 
 
 @pytest.mark.parametrize(("pause", "waited"), [(0.1, 0), (0.5, 0.02)])

@@ -78,11 +78,24 @@ class Preparation:
     #: How many utterances the call begins before this reply's. Known once a turn has asked for it.
     spoken_after: float = math.inf
     _has_text: bool = False
+    _likelier: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def raise_chance(self, chance: float) -> None:
+        if chance > self.chance:
+            self.chance = chance
+            self._likelier.set()
+            self._likelier.clear()
+
+    async def likelier(self) -> bool:
+        """Wait for the chance to rise, which may make more worth its cost. False if it cannot."""
+        return self.chance < 1 and await self._likelier.wait()
 
     async def run(self, spender: Spender, model: Model, prompt: Prompt) -> None:
         for _ in range(MAX_STEPS):
-            if (step := spender.pay(self, model, prompt)) is None:
-                return
+            while (step := spender.pay(self, model, prompt)) is None:
+                # A first step is chosen afresh if its words become likelier.
+                if self.step is None or not await self.likelier():
+                    return
             self.step = step
             try:
                 text, calls = await self._stream(spender, model, step)

@@ -64,11 +64,17 @@ class FirstSounds:
         sound = speech._first_sound(reply.context, voice.synthesizer, voice.format, reply.work_gate)
         if (passage := await sound.choose(voice.transform(text))) is None:
             return
-        async with self._one_at_a_time:
-            while self.speaking and not self._is_late(preparation):
-                await self._idle.wait()
-            if not self._is_late(preparation) and self._pay(preparation, len(passage.text)):
-                await sound.render(passage, reply.call.hosted)
+        while True:
+            async with self._one_at_a_time:
+                while self.speaking and not self._is_late(preparation):
+                    await self._idle.wait()
+                if self._is_late(preparation):
+                    return
+                if self._pay(preparation, len(passage.text)):
+                    await sound.render(passage, reply.call.hosted)
+                    return
+            if not await preparation.likelier():
+                return
 
     def settle(self, lineage: Lineage, *, used: bool) -> None:
         characters, charged = self._charges.pop(lineage, (0, 0.0))

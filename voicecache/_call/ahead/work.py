@@ -140,7 +140,7 @@ class WorkAhead:
         self._claimed.add(same)
         if step is None:
             return None
-        step.preparation.chance = 1.0
+        step.preparation.raise_chance(1.0)
         before = self.sounds.begun - len(self.sounds.speaking)
         step.preparation.spoken_after = min(step.preparation.spoken_after, before)
         await step.settled.wait()
@@ -157,7 +157,7 @@ class WorkAhead:
         if same is None or same in self._claimed or self._given_up:
             return None
         if (earlier := self._steps.get(same)) is not None:
-            earlier.preparation.chance = max(earlier.preparation.chance, chance)
+            earlier.preparation.raise_chance(chance)
             return None
         if not self._chooser.admits(self._habits.credit, chance):
             return None
