@@ -11,11 +11,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from voicecache._measure.estimate import estimate
-from voicecache._measure.transcripts import Call, read_calls
+from voicecache._measure.transcripts import RecordedCall, read_calls
 from voicecache._speech.text.segmenter import segment
 
 
-def memcat(calls: Iterable[Call]) -> tuple[float, float]:
+def memcat(calls: Iterable[RecordedCall]) -> tuple[float, float]:
     """The shares of characters reused and of turns started. Sentences are cut as for voicecache."""
     split = importlib.import_module("memcat.core.chunker").split
     normalise = importlib.import_module("memcat.core.keys").normalize_text

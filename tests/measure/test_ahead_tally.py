@@ -9,7 +9,7 @@ from tests.support import context, open_cache, virtual
 from voicecache import Agent, AllowAll
 from voicecache._cli import build
 from voicecache._measure.estimate import estimate
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 from voicecache.ports import Message, ToolCall
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer
 
@@ -20,7 +20,7 @@ def call(subject, text, tool=None):
         proposal = Message(role="assistant", tool_calls=(ToolCall(name=tool, arguments="{}"),))
         steps[:0] = [proposal, Message(role="tool", content="{}")]
     opening = Message(role="assistant", content="Hello?"), Message(role="user", content=text)
-    return Call(id="", subject=str(subject), messages=(*opening, *steps))
+    return RecordedCall(id="", subject=str(subject), messages=(*opening, *steps))
 
 
 def test_the_counts_start_empty_and_one_subjects_words_are_never_guessed():

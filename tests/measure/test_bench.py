@@ -17,7 +17,7 @@ from voicecache._measure.figures import figures
 from voicecache._measure.page import page
 from voicecache._measure.plan import Plan, divide, shortened
 from voicecache._measure.sample import sample_calls
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 from voicecache._virtual.loop import real_time, run_skipping, skipping
 from voicecache.ports import Message
 from voicecache.testing import FakeSynthesizer, run_virtual
@@ -29,7 +29,7 @@ def call(subject, *replies):
         for reply in replies
         for role, text in (("user", f"{subject} asks for: {reply}"), ("assistant", reply))
     ]
-    return Call(id=subject, subject=subject, messages=tuple(messages))
+    return RecordedCall(id=subject, subject=subject, messages=tuple(messages))
 
 
 def plan_of(warm, measured, **options):
@@ -131,7 +131,9 @@ def test_estimate_agrees_with_the_real_cache(head_start, warm):
 def test_a_caller_who_asks_again_hears_the_reply_that_was_recorded():
     question = Message(role="user", content="Are you open?")
     calls = [
-        Call(id=str(n), subject="Al", messages=(question, Message(role="assistant", content=reply)))
+        RecordedCall(
+            id=str(n), subject="Al", messages=(question, Message(role="assistant", content=reply))
+        )
         for n, reply in enumerate(["Yes.", "Not today.", "Yes."])
     ]
     found, _ = measure(plan_of([], calls))

@@ -6,13 +6,13 @@ from typer.testing import CliRunner
 from voicecache import InputError
 from voicecache._cli import build
 from voicecache._measure.estimate import Prices, estimate
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 from voicecache.ports import Message, ToolCall
 
 
 def call(subject, *replies, question="Hi"):
     messages = [Message(role="assistant", content=reply) for reply in replies]
-    return Call(
+    return RecordedCall(
         id="", subject=subject, messages=(Message(role="user", content=question), *messages)
     )
 
@@ -65,7 +65,7 @@ def test_a_tool_call_is_reused_only_while_its_result_stays_the_same():
             Message(role="assistant", tool_calls=(proposal,)),
             Message(role="tool", content=result, tool_call_id="1"),
         )
-        return Call(id="", subject=subject, messages=messages)
+        return RecordedCall(id="", subject=subject, messages=messages)
 
     calls = [
         asking("a", '{"x": 1, "y": 2}', "5"),

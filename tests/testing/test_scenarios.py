@@ -15,7 +15,7 @@ from voicecache.testing._simulation.scenario import (
     FAULTS,
     Caller,
     Expectation,
-    Step,
+    ScenarioStep,
     ToolSpec,
     World,
 )
@@ -158,7 +158,9 @@ def test_the_timeline_shows_what_was_prepared_used_and_wasted():
 def test_the_manual_names_every_field_and_its_example_passes(saved):
     page = (ROOT / "docs/scenarios.md").read_text(encoding="utf-8")
     names = [
-        name for it in (Caller, Expectation, Step, ToolSpec, World) for name in it.model_fields
+        name
+        for it in (Caller, Expectation, ScenarioStep, ToolSpec, World)
+        for name in it.model_fields
     ]
     names += [*EVENTS, *FAULTS, *(fault for faults in FAULTS.values() for fault in faults)]
     assert [name for name in names if f"`{name}`" not in page] == []

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from voicecache._cache.passages import Passage
+from voicecache._cache.passages import SearchText
 from voicecache._fills import audience
 from voicecache._fills.core import Core
 from voicecache._guesses import habits
@@ -126,7 +126,7 @@ class _SubjectSearch:
         self._subject = subject
         # Others may have been the first to hear a reply that only this subject was given.
         self._replies: list[str] = []
-        self._replied = Passage("")
+        self._replied = SearchText("")
 
     def matches(self, scanned: Scanned) -> bool | None:
         key, entry, origin = scanned
@@ -142,10 +142,10 @@ class _SubjectSearch:
                 self._replies.append(origin.text)
             return True
         is_speech = key.kind in _SPEECH and bool(self._replied.letters)
-        return is_speech and self._replied.quotes(Passage(origin.text))
+        return is_speech and self._replied.quotes(SearchText(origin.text))
 
     def widen(self) -> None:
-        self._replied = Passage("\n".join(self._replies))
+        self._replied = SearchText("\n".join(self._replies))
 
     async def spare(self, scanned: Scanned) -> bool:
         key = scanned.key
@@ -158,13 +158,13 @@ class _TextSearch:
     """The entries that hold some words, speech that is a part of them, and the counts of both."""
 
     def __init__(self, scope: Selector, text: str, topic: str) -> None:
-        words = Passage(text)
+        words = SearchText(text)
         if not words.letters:
             raise InputError("text must hold a letter or a digit")
         self.scope = scope
         self._words = words
         # Speech is stored by the clause, so the words may begin in one clip and end in another.
-        clauses = [it for clause in segment(text) if (it := Passage(clause.text)).letters]
+        clauses = [it for clause in segment(text) if (it := SearchText(clause.text)).letters]
         self._ends = (clauses[0], clauses[-1]) if len(clauses) > 1 else None
         self._topics = {topic}
         self._found: set[str] = set()
@@ -174,20 +174,20 @@ class _TextSearch:
         if key.kind not in _CONTENT:
             return key.topic in self._topics
         if key.kind == "tool" and entry is not None:
-            return Passage(str(entry.value, errors="replace")).holds(self._words)
+            return SearchText(str(entry.value, errors="replace")).holds(self._words)
         if origin is None:
             return None
-        text = Passage(origin.text)
+        text = SearchText(origin.text)
         if not (
             text.holds(self._words)
-            or Passage(origin.written).holds(self._words)
+            or SearchText(origin.written).holds(self._words)
             or (key.kind in _SPEECH and self._overlaps(text))
         ):
             return False
         self._found.add(key.topic)
         return True
 
-    def _overlaps(self, speech: Passage) -> bool:
+    def _overlaps(self, speech: SearchText) -> bool:
         ends = self._ends
         at_an_end = ends is not None and (speech.ends_with(ends[0]) or speech.begins_with(ends[1]))
         return at_an_end or self._words.quotes(speech)

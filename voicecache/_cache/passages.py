@@ -11,34 +11,34 @@ _TAG = re.compile(r"</?[A-Za-z][^<>\n]*>|\[[^\[\]\n]*\]")
 _WORD = re.compile(r"[^\W_]+")
 
 
-class Passage:
+class SearchText:
     def __init__(self, text: str) -> None:
         self._text = text
         self._words = _WORD.findall(unicodedata.normalize("NFKD", text).upper().casefold())
         self.letters = "".join(self._words)
 
-    def holds(self, other: "Passage") -> bool:
+    def holds(self, other: "SearchText") -> bool:
         """Whether `other` begins at a word. "Ann" is in "Ann's" and "A-N-N", not in "cannot"."""
         return any(form._has(other.letters, whole=False) for form in self._forms)
 
-    def quotes(self, other: "Passage") -> bool:
+    def quotes(self, other: "SearchText") -> bool:
         """Whether all of `other` is in this text, as whole words."""
         return any(
             form._has(each.letters, whole=True) for form in self._forms for each in other._forms
         )
 
-    def begins_with(self, other: "Passage") -> bool:
+    def begins_with(self, other: "SearchText") -> bool:
         return any(form._words[: len(other._words)] == other._words for form in self._forms)
 
-    def ends_with(self, other: "Passage") -> bool:
+    def ends_with(self, other: "SearchText") -> bool:
         return any(form._words[-len(other._words) :] == other._words for form in self._forms)
 
     @cached_property
-    def _forms(self) -> list["Passage"]:
+    def _forms(self) -> list["SearchText"]:
         """As it stands, with JSON's and HTML's escapes undone, and also without markup."""
         plain = _ESCAPE.sub(lambda escape: chr(int(escape[1] or "20", 16)), self._text)
         plain = html.unescape(plain)
-        return [self, *map(Passage, {plain, _TAG.sub(" ", plain)} - {self._text})]
+        return [self, *map(SearchText, {plain, _TAG.sub(" ", plain)} - {self._text})]
 
     @cached_property
     def _breaks(self) -> set[int]:

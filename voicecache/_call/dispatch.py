@@ -24,14 +24,16 @@ from voicecache.ports import Message
 if TYPE_CHECKING:
     from voicecache._call.reply import Reply
 
-History = Callable[[], Sequence[Message]]
+HistorySource = Callable[[], Sequence[Message]]
 
 NOT_CONFIRMED = "not started: it was not confirmed"
 CUT_SHORT = "not started: the reply that proposed it was cut short"
 NO_SUCH_TOOL = "there is no such tool"
 
 
-async def dispatch(reply: "Reply", use: ToolUse, function: Function, history: History) -> None:
+async def dispatch(
+    reply: "Reply", use: ToolUse, function: Function, history: HistorySource
+) -> None:
     """Fill in `use`. Raises `Refused`, or what a read raised. Cancelling it stops no write."""
     if refusal := reply.objection_to(use.call):
         use.refusal = refusal
@@ -87,7 +89,7 @@ async def _write(
     function: Function,
     declared: Writing,
     arguments: Any,
-    history: History,
+    history: HistorySource,
 ) -> None:
     call, cache, name = reply.call, await reply.call.cache.get(), use.call.name
     context, gate, action = reply.context, reply.gate, f"tool:{name}"

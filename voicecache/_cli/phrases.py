@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from voicecache._io.tables import read_table, read_text
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 from voicecache._model.errors import InputError
 from voicecache._speech.text.normalisation import checked_text, fold, normalise, speakable
 from voicecache._speech.text.segmenter import segment
@@ -94,7 +94,7 @@ class _Tally:
 
 
 def most_repeated(
-    calls: Iterable[Call], *, locale: str, clauses: bool, subjects: int, top: int
+    calls: Iterable[RecordedCall], *, locale: str, clauses: bool, subjects: int, top: int
 ) -> list[str]:
     """The agent's commonest pieces, among those that enough distinct subjects were told."""
     tallies: dict[str, _Tally] = {}

@@ -17,7 +17,7 @@ from voicecache._model.outcomes import Lookup, Sharing, Source
 from voicecache.ports import Audio, AudioFormat, SpeechRequest, Synthesizer
 
 #: A phrase in one format.
-Clip = tuple[str, AudioFormat]
+WarmedClip = tuple[str, AudioFormat]
 MAX_FAILURES_IN_A_ROW = 5
 
 
@@ -25,9 +25,9 @@ MAX_FAILURES_IN_A_ROW = 5
 class Warmed:
     present: int = 0
     characters: int = 0
-    missing: list[Clip] = field(default_factory=list)
+    missing: list[WarmedClip] = field(default_factory=list)
     #: Why the synthesizer failed, for those of the missing where it did.
-    causes: dict[Clip, str] = field(default_factory=dict)
+    causes: dict[WarmedClip, str] = field(default_factory=dict)
 
 
 class _Absent:
@@ -42,7 +42,7 @@ class _Absent:
 
 
 class Warming:
-    def __init__(self, context: Context, clips: Sequence[Clip], concurrency: int) -> None:
+    def __init__(self, context: Context, clips: Sequence[WarmedClip], concurrency: int) -> None:
         self._context = context
         self._clips = clips
         self._concurrency = concurrency
@@ -75,8 +75,8 @@ class Warming:
         self._store_failed |= event.outcome == Lookup.UNAVAILABLE
 
     async def _speak_all(
-        self, cache: VoiceCache, synthesizer: Synthesizer, clips: Sequence[Clip]
-    ) -> dict[Clip, str]:
+        self, cache: VoiceCache, synthesizer: Synthesizer, clips: Sequence[WarmedClip]
+    ) -> dict[WarmedClip, str]:
         """Why each clip that could not be spoken failed. It stops spending once nothing works."""
         queue, causes, in_a_row = iter(clips), {}, 0
 
@@ -101,7 +101,7 @@ class Warming:
             raise ProviderError(f"the synthesizer keeps failing: {[*causes.values()][-1]}")
         return {clip: causes[clip] for clip in clips if clip in causes}
 
-    async def _speak(self, cache: VoiceCache, synthesizer: Synthesizer, clip: Clip) -> None:
+    async def _speak(self, cache: VoiceCache, synthesizer: Synthesizer, clip: WarmedClip) -> None:
         async with cache.speech.speak(
             self._context, synthesizer, clip[0], format=clip[1], sharing=Sharing.TENANT
         ) as utterance:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
-from voicecache._config.section import Located, Name, Section
+from voicecache._config.section import ConfigName, Located, Section
 from voicecache._io.outputs import check_start
 from voicecache._model.context import canonical_locale
 from voicecache._responses.semantic.options import ERROR_BUDGET, SIMILARITY, TIMEOUT
@@ -19,9 +19,9 @@ from voicecache.answers import Answers, Approved, Match, OnnxEmbedder
 
 class ApprovedSection(Section):
     file: Located
-    tenant: Name
+    tenant: ConfigName
     locale: Annotated[str, AfterValidator(canonical_locale)]
-    dialogue_state: Name
+    dialogue_state: ConfigName
     calibrate: Located | None = None
 
 
@@ -30,7 +30,7 @@ class AnswersSection(Section):
     learn: bool = True
     error_budget: float = Field(default=ERROR_BUDGET, gt=0, le=0.5)
     similarity: float = Field(default=SIMILARITY, gt=0, le=1)
-    embedder: Name | None = None
+    embedder: ConfigName | None = None
     timeout: float = Field(default=TIMEOUT, gt=0, le=60)
     vectors: Located | None = None
     shadow: Located | None = None

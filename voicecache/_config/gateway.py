@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from voicecache._config.section import Located, Name, Section
+from voicecache._config.section import ConfigName, Located, Section
 from voicecache._model.context import MAX_ITEMS, Context, canonical_locale
 
 
@@ -35,7 +35,7 @@ def _require_distinct(values: Iterable[str], field: str) -> None:
 
 
 Reference = Annotated[str, _shaped(r"\w+(\.\w+)*:\w+(\.\w+)*", "module:function")]
-Origin = Annotated[
+BrowserOrigin = Annotated[
     str,
     _shaped(r"https?://[^/*\s]+/?", "an origin, such as https://app.example.com"),
     AfterValidator(lambda origin: origin.lower().removesuffix("/")),
@@ -45,12 +45,12 @@ Origin = Annotated[
 class Party(Section):
     """What a context is made from."""
 
-    tenant: Annotated[Name, Field(repr=False)]
-    permissions: Annotated[tuple[Name, ...], Field(max_length=MAX_ITEMS)] = ()
+    tenant: Annotated[ConfigName, Field(repr=False)]
+    permissions: Annotated[tuple[ConfigName, ...], Field(max_length=MAX_ITEMS)] = ()
     locale: Annotated[str, AfterValidator(canonical_locale)] = "en-US"
-    voice: Name | None = None
-    policy_revision: Name = "1"
-    source_revision: Name = "1"
+    voice: ConfigName | None = None
+    policy_revision: ConfigName = "1"
+    source_revision: ConfigName = "1"
 
     def context(self, subject: str, voice: str, *, anonymous: bool = False) -> Context:
         return Context(
@@ -72,7 +72,7 @@ class PrincipalSection(Party):
         AfterValidator(str.lower),
         Field(repr=False),
     ]
-    subject: Annotated[Name, Field(repr=False)]
+    subject: Annotated[ConfigName, Field(repr=False)]
     may_name_subject: bool = False
     may_share: bool = False
     #: Unset, it may if the gateway has no other tenant, whose traffic the totals would show.
@@ -83,12 +83,12 @@ class PrincipalSection(Party):
 
 class ConversationSection(Section):
     agent: Reference
-    voice: Name
+    voice: ConfigName
     #: Where the modules that references name are looked for first.
     folder: Located = Field(default=Path(), validate_default=True)
     greeting: Annotated[str, Field(pattern=r"\S", max_length=4096)] | None = None
     converse: Reference | None = None
-    origins: tuple[Origin, ...] = ()
+    origins: tuple[BrowserOrigin, ...] = ()
 
 
 class PhoneNumber(Party):

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from voicecache._config.section import Located, Name, Section
+from voicecache._config.section import ConfigName, Located, Section
 from voicecache._model.errors import InputError
 from voicecache.ports import Responder, Synthesizer
 
@@ -38,11 +38,11 @@ class SpeechSection(_Upstream):
     """An OpenAI-compatible endpoint, or the Piper voices named in `piper`."""
 
     url: Url | None = Field(default=None, repr=False)
-    revision: Name | None = None
-    model: Name = "tts-1"
+    revision: ConfigName | None = None
+    model: ConfigName = "tts-1"
     response_format: Literal["pcm", "wav"] = "pcm"
     rate: Annotated[int, Field(ge=8000, le=48000)] = 24000
-    piper: tuple[Name, ...] = ()
+    piper: tuple[ConfigName, ...] = ()
     voice_folder: Located | None = None
 
     @model_validator(mode="after")
@@ -77,8 +77,8 @@ class ChatSection(_Upstream):
     """An OpenAI-compatible endpoint."""
 
     url: Url = Field(repr=False)
-    revision: Name
-    model: Name | None = None
+    revision: ConfigName
+    model: ConfigName | None = None
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Responder]:

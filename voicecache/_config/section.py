@@ -32,6 +32,6 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
 
 
 #: An identifier or a revision.
-Name = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_not_blank)]
+ConfigName = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_not_blank)]
 #: A path that, if relative, starts at the folder of the configuration file.
 Located = Annotated[Path, AfterValidator(_beside_the_file)]

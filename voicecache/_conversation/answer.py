@@ -10,7 +10,7 @@ from voicecache._call.dispatch import NO_SUCH_TOOL, dispatch
 from voicecache._call.prompt import Model
 from voicecache._call.reply import Reply
 from voicecache._call.tools import Offer, ToolUse
-from voicecache._conversation.history import History, Passage, Record
+from voicecache._conversation.history import History, Record, StepRecord
 from voicecache._conversation.metronome import Metronome
 from voicecache._conversation.tool import Tool
 from voicecache._model.context import Context
@@ -117,7 +117,7 @@ class Answer:
                 raise Refused(Outcome.FAILED, "too_many_steps")
             await reply.before_step()
             prompt = self.agent.prompt(context, self.history.up_to(self.record))
-            passage, calls = Passage(), []
+            passage, calls = StepRecord(), []
             self.record.steps.append(passage)
             async with aclosing(reply.step(self.model, prompt)) as step:
                 async for item in step:
@@ -137,7 +137,7 @@ class Answer:
             for call in calls:
                 await self._use(call, prompt, passage)
 
-    async def _use(self, call: ToolCall, prompt: AgentPrompt, passage: Passage) -> None:
+    async def _use(self, call: ToolCall, prompt: AgentPrompt, passage: StepRecord) -> None:
         use = ToolUse(call)
         passage.uses.append(use)
         tool = next((tool for tool in prompt.offered if tool.name == call.name), None)

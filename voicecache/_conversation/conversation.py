@@ -17,7 +17,7 @@ from voicecache._call.call import Call
 from voicecache._call.prompt import Model, Prompt
 from voicecache._call.tools import Function, ToolUse
 from voicecache._conversation.answer import AgentParts, Answer
-from voicecache._conversation.history import History, Passage, Record, tool_output
+from voicecache._conversation.history import History, Record, StepRecord, tool_output
 from voicecache._conversation.ledger import Ledger
 from voicecache._conversation.playback import Playback
 from voicecache._conversation.turn import Run, Turn, TurnResult
@@ -73,7 +73,7 @@ class Conversation(AheadControls):
 
     def say(self, text: str, *, sharing: Sharing = Sharing.SUBJECT) -> Turn:
         """Speak `text` after whatever is queued. `TENANT` declares that it is not personal."""
-        record = Record(None, [Passage([checked_text(text)])])
+        record = Record(None, [StepRecord([checked_text(text)])])
         declared = checked_sharing(sharing)
         return self._begin(record, Sharing.SUBJECT, lambda run: self._speak(run, text, declared))
 

@@ -36,7 +36,7 @@ def tool_output(use: ToolUse) -> str | None:
 
 
 @dataclass(slots=True, repr=False)
-class Passage:
+class StepRecord:
     """One model step, or the text of a `say`."""
 
     deltas: list[str] = field(default_factory=list)
@@ -52,7 +52,7 @@ class Record:
     """One turn."""
 
     question: str | None
-    steps: list[Passage] = field(default_factory=list)
+    steps: list[StepRecord] = field(default_factory=list)
     #: The visible characters that the sink had acknowledged when the turn ended.
     heard: int = 0
 

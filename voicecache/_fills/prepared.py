@@ -18,11 +18,11 @@ MAX_HELD = 32
 MAX_AGE = 120.0
 
 #: Told the preparing reply's lineage, the kind, "prepared", "used" or "wasted", and seconds saved.
-Report = Callable[[Lineage, str, str, float], None]
+OutcomeCallback = Callable[[Lineage, str, str, float], None]
 
 
 class PreparedFills:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: OutcomeCallback) -> None:
         self._report = report
         #: A reader for each, which reads nothing and keeps the fill from being abandoned.
         self._held: dict[Hashable, tuple[Reader[Any], Lineage]] = {}

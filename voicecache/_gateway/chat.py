@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from voicecache._fills.core import Core
 from voicecache._gateway.bodies import Shape, fingerprint, to_json
-from voicecache._gateway.exchange import Answer, Exchange
+from voicecache._gateway.exchange import Exchange, UpstreamAnswer
 from voicecache._gateway.upstream import Upstream
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Sharing
@@ -55,7 +55,7 @@ def chat_exchange(
     streaming, include_usage = bool(fields.get("stream")), wants_usage(fields)
     expected = ExpectedReply(fields)
 
-    def replay(answer: Answer) -> Answer:
+    def replay(answer: UpstreamAnswer) -> UpstreamAnswer:
         if not streaming or answer.is_stream:
             return answer
         body = as_stream(parsed(answer.body), include_usage)
@@ -128,7 +128,7 @@ class _Whole:
     def feed(self, data: bytes) -> bool:
         return False
 
-    def verdict(self, answer: Answer, framed: bool) -> Answer | None:
+    def verdict(self, answer: UpstreamAnswer, framed: bool) -> UpstreamAnswer | None:
         completion = parsed(answer.body)
         if not _is_storable(completion, self._expected):
             return None
@@ -147,12 +147,12 @@ class _Streamed:
             self._assembly.add(chunk)
         return self._assembly.ended
 
-    def verdict(self, answer: Answer, framed: bool) -> Answer | None:
+    def verdict(self, answer: UpstreamAnswer, framed: bool) -> UpstreamAnswer | None:
         completion = self._assembly.completion()
         if self._assembly.failed or not (self._wanted and _is_storable(completion, self._expected)):
             return None
         tokens = total_tokens(completion)
         if self._assembly.lossless:
-            return Answer({"Content-Type": "application/json"}, to_json(completion), tokens)
+            return UpstreamAnswer({"Content-Type": "application/json"}, to_json(completion), tokens)
         # Deltas of a kind that is not known to add up can only be replayed as they came.
         return replace(answer, amount=tokens)

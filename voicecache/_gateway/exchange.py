@@ -16,7 +16,7 @@ MAX_ANSWER = 64 * 2**20
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Answer:
+class UpstreamAnswer:
     """An upstream's whole answer. It is stored as one line of JSON and then the body."""
 
     headers: Mapping[str, str]
@@ -32,13 +32,13 @@ class Answer:
         return json.dumps([self.headers, self.amount]).encode() + b"\n" + self.body
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Answer":
+    def from_bytes(cls, data: bytes) -> "UpstreamAnswer":
         line, _, body = data.partition(b"\n")
         headers, amount = json.loads(line)
         return cls(headers, body, amount)
 
 
-ANSWER = Codec(Answer.to_bytes, Answer.from_bytes)
+ANSWER = Codec(UpstreamAnswer.to_bytes, UpstreamAnswer.from_bytes)
 
 
 class Inspection(Protocol):
@@ -47,7 +47,7 @@ class Inspection(Protocol):
     def feed(self, data: bytes) -> bool:
         """Say whether the body has announced its own end."""
 
-    def verdict(self, answer: Answer, framed: bool) -> Answer | None:
+    def verdict(self, answer: UpstreamAnswer, framed: bool) -> UpstreamAnswer | None:
         """What to store, if anything. Raises `ProviderError` if the body broke off.
 
         `framed` says that HTTP marked the end of the body.
@@ -70,9 +70,9 @@ class Exchange:
     text: str
     inspect: Callable[[str], Inspection]
     #: A slow check of a whole answer. It runs in a thread, once the client has the answer.
-    fit: Callable[[Answer], bool] | None = None
+    fit: Callable[[UpstreamAnswer], bool] | None = None
     #: Puts a stored answer into the form that this request expects.
-    replay: Callable[[Answer], Answer] = lambda answer: answer
+    replay: Callable[[UpstreamAnswer], UpstreamAnswer] = lambda answer: answer
     shared_in_flight: bool = True
 
 

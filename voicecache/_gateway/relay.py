@@ -14,7 +14,7 @@ from voicecache._fills.fills import Fill, Job, Reader
 from voicecache._fills.slot import Slot
 from voicecache._gateway.admission import ByteClaim
 from voicecache._gateway.delivery import Delivery, cache_status
-from voicecache._gateway.exchange import ANSWER, MAX_ANSWER, Answer, Exchange
+from voicecache._gateway.exchange import ANSWER, MAX_ANSWER, Exchange, UpstreamAnswer
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Source
 from voicecache._openai.events import EVENT_STREAM
@@ -27,7 +27,7 @@ _MAX_SEARCHABLE = 2**17
 _CHECKER = ThreadPoolExecutor(1, "voicecache-check")
 
 #: A fill's first item is the headers, and the rest is the body.
-Part = Mapping[str, str] | bytes
+AnswerPart = Mapping[str, str] | bytes
 #: The further copies of an answer that are in memory while it is being stored.
 STORING_COPIES = 2
 
@@ -36,7 +36,7 @@ class Relay:
     def __init__(self, core: Core, memory: Quota) -> None:
         self._core = core
         self._memory = memory
-        self._claims: dict[Fill[Part], ByteClaim] = {}
+        self._claims: dict[Fill[AnswerPart], ByteClaim] = {}
         #: The fills that have given their readers everything, and are now storing it.
         self._storing: dict[Key, asyncio.Task[Any]] = {}
 
@@ -72,25 +72,27 @@ class Relay:
         core.events.emit("use", kind=exchange.kind, outcome=reader.source, amount=amount)
         await delivery.finish()
 
-    def _open(self, slot: Slot[Answer], exchange: Exchange, max_age: float) -> Reader[Part]:
+    def _open(
+        self, slot: Slot[UpstreamAnswer], exchange: Exchange, max_age: float
+    ) -> Reader[AnswerPart]:
         claim = ByteClaim(self._memory, slot.context.tenant)
         fetch = _Fetch(slot, exchange, claim, self._storing)
         job = fetch.job(may_join=exchange.shared_in_flight and max_age > 0)
-        reader: Reader[Part] = self._core.fills.open(job, slot.gate)
+        reader: Reader[AnswerPart] = self._core.fills.open(job, slot.gate)
         fill = reader.fill
         if fill.job is job and fill.task is not None:
             fetch.fill, self._claims[fill] = weakref.proxy(fill), claim
             fill.task.add_done_callback(lambda _: self._release_if_unused(fill))
         return reader
 
-    def _release_if_unused(self, fill: Fill[Part]) -> None:
+    def _release_if_unused(self, fill: Fill[AnswerPart]) -> None:
         if fill.task and fill.task.done() and not fill.readers and fill in self._claims:
             self._claims.pop(fill).release()
             fill.items.clear()
 
 
 async def _send_stored(
-    core: Core, exchange: Exchange, entry: Entry[Answer], delivery: Delivery
+    core: Core, exchange: Exchange, entry: Entry[UpstreamAnswer], delivery: Delivery
 ) -> None:
     answer, now = exchange.replay(entry.value), core.clock()
     delivery.status = f"hit; ttl={int(entry.expires - now)}"
@@ -102,7 +104,7 @@ async def _send_stored(
     await delivery.finish()
 
 
-async def _send_live(reader: Reader[Part], delivery: Delivery) -> None:
+async def _send_live(reader: Reader[AnswerPart], delivery: Delivery) -> None:
     while (part := await reader.next()) is not None:
         if isinstance(part, bytes):
             await delivery.write(part)
@@ -118,11 +120,11 @@ class _Fetch:
     """
 
     #: A weak reference, as the fill holds this object through its job.
-    fill: Fill[Part]
+    fill: Fill[AnswerPart]
 
     def __init__(
         self,
-        slot: Slot[Answer],
+        slot: Slot[UpstreamAnswer],
         exchange: Exchange,
         claim: ByteClaim,
         storing: dict[Key, asyncio.Task[Any]],
@@ -131,9 +133,9 @@ class _Fetch:
         self._exchange = exchange
         self._claim = claim
         self._storing = storing
-        self._kept: Answer | None = None
+        self._kept: UpstreamAnswer | None = None
 
-    def job(self, may_join: bool) -> Job[Part]:
+    def job(self, may_join: bool) -> Job[AnswerPart]:
         exchange = self._exchange
         return self._slot.job(
             kind=exchange.kind,
@@ -146,7 +148,7 @@ class _Fetch:
             timeout=exchange.upstream.patience,
         )
 
-    async def _produce(self) -> AsyncIterator[Part | Done]:
+    async def _produce(self) -> AsyncIterator[AnswerPart | Done]:
         exchange, claim, collecting = self._exchange, self._claim, True
         async with exchange.upstream.send(exchange.path, exchange.body) as response:
             inspection = exchange.inspect(response.content_type)
@@ -168,7 +170,7 @@ class _Fetch:
             framed = is_framed(response)
         collecting = collecting and claim.grow(STORING_COPIES * claim.size)
         body = b"".join(it for it in self.fill.items if collecting and isinstance(it, bytes))
-        kept = inspection.verdict(Answer(headers, body, 0), framed)
+        kept = inspection.verdict(UpstreamAnswer(headers, body, 0), framed)
         self._kept = kept if collecting else None
         yield Done(truncated=self._kept is None, tokens=kept.amount if kept else 0)
 
@@ -190,7 +192,7 @@ class _Fetch:
             if self._storing.get(keys[0]) is task:
                 del self._storing[keys[0]]
 
-    def _words(self, answer: Answer) -> str | None:
+    def _words(self, answer: UpstreamAnswer) -> str | None:
         """None where its words cannot be searched, so that no purge rules the entry out."""
         text = self._exchange.text
         if self._exchange.kind == "response":

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 
 from voicecache._fills.core import Core
 from voicecache._gateway.bodies import Shape, fingerprint, to_json
-from voicecache._gateway.exchange import Answer, Exchange
+from voicecache._gateway.exchange import Exchange, UpstreamAnswer
 from voicecache._gateway.upstream import Upstream
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError, ProviderError
@@ -79,7 +79,7 @@ class _Audio:
     def feed(self, data: bytes) -> bool:
         return False
 
-    def verdict(self, answer: Answer, framed: bool) -> Answer | None:
+    def verdict(self, answer: UpstreamAnswer, framed: bool) -> UpstreamAnswer | None:
         whole = answer.body and framed and self._is_audio
         return replace(answer, amount=self._characters) if whole else None
 
@@ -103,7 +103,7 @@ class _AudioEvents:
                 self._done |= event.get("type") == "speech.audio.done"
         return self._done or self._ended
 
-    def verdict(self, answer: Answer, framed: bool) -> Answer | None:
+    def verdict(self, answer: UpstreamAnswer, framed: bool) -> UpstreamAnswer | None:
         if not (self._done or self._ended or self._failed):
             raise ProviderError("the upstream's stream ended before its audio did")
         if not self._heard or not self._done or self._failed:
@@ -111,7 +111,7 @@ class _AudioEvents:
         return replace(answer, amount=self._characters)
 
 
-def _is_fit(text: str, kind: str, rate: int, speed: float, answer: Answer) -> bool:
+def _is_fit(text: str, kind: str, rate: int, speed: float, answer: UpstreamAnswer) -> bool:
     """Whether a whole answer is audio of the `kind` asked for, and can be all of the text."""
     narrow = AudioFormat(8000)  # enough to tell speech from silence, in the least memory
     converter = Converter(narrow)
@@ -126,7 +126,7 @@ def _is_fit(text: str, kind: str, rate: int, speed: float, answer: Answer) -> bo
     return fit_to_store(Clip(audio), text, narrow, speed)
 
 
-def _chunks(answer: Answer) -> Iterator[bytes]:
+def _chunks(answer: UpstreamAnswer) -> Iterator[bytes]:
     reader = EventReader()
     for at in range(0, len(answer.body), _SLICE):
         data = answer.body[at : at + _SLICE]

@@ -48,7 +48,7 @@ class Lesson:
     wording: Wording
 
 
-class _Candidate(NamedTuple):
+class _Ending(NamedTuple):
     words: Words
     #: From the counts alone, against "something else".
     odds: float
@@ -89,7 +89,7 @@ class Guesser:
         wording, words = lesson.wording, lesson.words
         if not words:
             return
-        same, errors = wording.same_as(words), list[tuple[_Candidate, float]]()
+        same, errors = wording.same_as(words), list[tuple[_Ending, float]]()
         for heard in (Partial(), *lesson.partials):
             candidates = self._candidates(heard, wording)
             right = [wording.same_as(it.words) == same for it in candidates[:-1]]
@@ -118,9 +118,9 @@ class Guesser:
         guesser.phrases = Phrases.from_json(phrases)
         return guesser
 
-    def _candidates(self, heard: Partial, wording: Wording) -> list[_Candidate]:
+    def _candidates(self, heard: Partial, wording: Wording) -> list[_Ending]:
         """No two are the same words. The last is "something else"."""
-        words, found = heard.words, dict[Words, _Candidate]()
+        words, found = heard.words, dict[Words, _Ending]()
         continuing = list(self.phrases.continuing(words))
         for last, rests in continuing:
             trust = 1 if last[0] == START else len(last) / 3
@@ -138,9 +138,9 @@ class Guesser:
         last = continuing[0][0] if continuing else ()
         sizes = min(len(words), 8), _overlap(last), heard.stopped
         features = _features((*sizes, *map(_number, (last, last[-1:], last[-2:]))))
-        return [*found.values(), _Candidate((), 1, features, _SOMETHING_ELSE)]
+        return [*found.values(), _Ending((), 1, features, _SOMETHING_ELSE)]
 
-    def _chances(self, candidates: Sequence[_Candidate], cues: Sequence[int]) -> list[float]:
+    def _chances(self, candidates: Sequence[_Ending], cues: Sequence[int]) -> list[float]:
         weights, odds = self._weights, []
         for _, prior, features, name in candidates:
             score = sum([weights[at] for at in features] + [weights[name ^ cue] for cue in cues])
@@ -158,7 +158,7 @@ class Guesser:
 
 def _candidate(
     heard: Partial, last: Words, rest: Words, count: float, odds: float, wording: Wording
-) -> _Candidate:
+) -> _Ending:
     """The words heard and then `rest`, which has followed their `last` ones `count` times."""
     words, overlap, ending = heard.words + rest, _overlap(last), _number(rest)
     forms = (
@@ -170,7 +170,7 @@ def _candidate(
         (ending, heard.stopped),
     )
     name = wording.same_as(words) if wording.is_plain(words) else words[-2:] if rest else ()
-    return _Candidate(words, odds, _features(forms), _number(name) % WEIGHTS)
+    return _Ending(words, odds, _features(forms), _number(name) % WEIGHTS)
 
 
 def _overlap(last: Words) -> int:

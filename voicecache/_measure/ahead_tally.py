@@ -15,8 +15,8 @@ from voicecache._guesses.words import Wording, Words
 from voicecache._measure.figures import Figures, fraction
 from voicecache._measure.runtime.dialogue import RecordedTool, RecordedTurn, dialogue
 from voicecache._measure.runtime.options import ModelledTimes
-from voicecache._measure.tables import Table
-from voicecache._measure.transcripts import Call
+from voicecache._measure.tables import ReportTable
+from voicecache._measure.transcripts import RecordedCall
 
 _TIMES = ModelledTimes()
 #: When a turn's reply was begun, the earliest first.
@@ -61,7 +61,7 @@ class AheadTally:
         """Start counting afresh, with all that has been learned."""
         self._counts = AheadCounts(dict.fromkeys(_BEGUN, 0))
 
-    def add(self, subject: int, call: Call) -> None:
+    def add(self, subject: int, call: RecordedCall) -> None:
         recorded, speaker = dialogue(call), Speaker(str(subject), self._share_after, repr)
         said, before = recorded.greeting, ""
         for turn in recorded.turns:
@@ -138,12 +138,12 @@ def _work_ms(turn: RecordedTurn, steps: int) -> float:
     return total
 
 
-def described(figures: Figures) -> list[str | Table]:
+def described(figures: Figures) -> list[str | ReportTable]:
     rows = [[title, f"{figures['begun'][when]:.1%}"] for when, title in _BEGUN.items()]
     wasted, real = figures["wasted_requests"], figures["real_requests"]
     saved, wait = figures["modelled_saved_ms"], figures["modelled_wait_ms"]
     return [
-        Table([f"Replies begun, with ahead={figures['budget']:g}", "Turns"], rows),
+        ReportTable([f"Replies begun, with ahead={figures['budget']:g}", "Turns"], rows),
         f"Working ahead wastes {wasted:,} model requests beside {real:,} real ones "
         f"({fraction(wasted, real):.0%} more). Modelled, it saves {saved:,} ms of a mean wait "
         f"of {wait:,} ms.",

@@ -10,9 +10,9 @@ from typing import cast
 
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._measure.plan import BURST_SECONDS, FORMAT, Plan, first_clause, shortened
-from voicecache._measure.replay import Log, Replay
+from voicecache._measure.replay import Replay, ReplayLog
 from voicecache._measure.timed_ports import WatchedStore
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 from voicecache._measure.warmup import SavedWarmUp, Snapshot, restore, tenant_of, warm_up
 from voicecache._model.keys import Keys
 from voicecache._speech import latencies
@@ -25,7 +25,7 @@ from voicecache.ports import Scannable, Selector, SpeechRequest, Store, Synthesi
 REHEARSALS = 16
 
 #: Starts a stage with so many steps, and returns what to call after each.
-Progress = Callable[[str, int], Callable[[], None]]
+ProgressCallback = Callable[[str, int], Callable[[], None]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,9 +50,9 @@ _BURSTS = {
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Runs:
-    uncached: Log
-    cached: Log
-    bursts: dict[str, Log]
+    uncached: ReplayLog
+    cached: ReplayLog
+    bursts: dict[str, ReplayLog]
 
 
 @dataclass(slots=True, kw_only=True, repr=False)
@@ -61,7 +61,7 @@ class Bench:
 
     plan: Plan
     synthesizer: Synthesizer
-    progress: Progress
+    progress: ProgressCallback
     store: Store
     secret: str
     lookup_timeout: float
@@ -100,7 +100,7 @@ class Bench:
             async for batch in cast(Scannable, self.store).scan(learned):
                 self.snapshot.update(batch)
 
-    def _latest_head_starts(self) -> Iterator[Call]:
+    def _latest_head_starts(self) -> Iterator[RecordedCall]:
         """Sentences that began warm replies with a shared opening, each as a call of its own."""
         keys = Keys(self.secret.encode())
         shared = {key.topic for key in self.snapshot if key.kind == OPENING}
@@ -111,7 +111,7 @@ class Bench:
                 if message.role == "assistant" and topics & shared:
                     yield replace(call, messages=(message,))
 
-    async def _one_call_at_a_time(self) -> tuple[Log, Log]:
+    async def _one_call_at_a_time(self) -> tuple[ReplayLog, ReplayLog]:
         advance = self.progress("Measuring", len(self.plan.measured))
         async with self._run(_UNCACHED) as uncached, self._run(_Condition()) as cached:
             with skipping():
@@ -123,7 +123,7 @@ class Bench:
                     advance()
         return uncached.log, cached.log
 
-    async def _in_bursts(self, name: str, condition: _Condition) -> Log:
+    async def _in_bursts(self, name: str, condition: _Condition) -> ReplayLog:
         plan = self.plan
         advance = self.progress(f"Bursts: {name.replace('_', ' ')}", len(plan.measured))
 
@@ -141,7 +141,7 @@ class Bench:
     @asynccontextmanager
     async def _run(self, condition: _Condition) -> AsyncIterator[Replay]:
         ours = Selector(Keys(self.secret.encode()).tenant(self.tenant))
-        log, store = Log(), WatchedStore(self.store)
+        log, store = ReplayLog(), WatchedStore(self.store)
         await self.store.purge(ours)
         try:
             if condition.warm:
@@ -164,7 +164,7 @@ class Bench:
 
 @asynccontextmanager
 async def warmed(
-    plan: Plan, synthesizer: Synthesizer, url: str, progress: Progress
+    plan: Plan, synthesizer: Synthesizer, url: str, progress: ProgressCallback
 ) -> AsyncIterator[Bench]:
     """Warm up, unless the store still holds this warm-up from an earlier benchmark."""
     opened = await open_store(url, None, plan.settings(), time.time)

@@ -8,8 +8,8 @@ from voicecache._measure.figures import Figures, fraction
 from voicecache._measure.plan import FORMAT
 from voicecache._measure.speech_tally import SpeechCounts, SpeechTally
 from voicecache._measure.step_tally import StepCounts, StepTally
-from voicecache._measure.tables import Table
-from voicecache._measure.transcripts import Call
+from voicecache._measure.tables import ReportTable
+from voicecache._measure.transcripts import RecordedCall
 from voicecache._model.errors import InputError
 from voicecache._model.settings import Settings
 
@@ -30,7 +30,7 @@ class Prices:
 
 
 def estimate(
-    calls: Iterable[Call],
+    calls: Iterable[RecordedCall],
     *,
     head_start: bool = True,
     one_context: bool = True,
@@ -129,10 +129,10 @@ def _money(speech: SpeechCounts, steps: StepCounts, prices: Prices) -> Figures:
     }
 
 
-def described(figures: Figures) -> list[str | Table]:
+def described(figures: Figures) -> list[str | ReportTable]:
     """The figures as paragraphs and tables."""
     warm = figures["warm_calls"]
-    blocks: list[str | Table] = [
+    blocks: list[str | ReportTable] = [
         f"{figures['calls']:,} calls, {figures['turns']:,} agent turns and "
         f"{figures['characters']:,} characters, "
         f"{f'after {warm:,} warm calls' if warm else 'from an empty cache'}. Speech is shared once "
@@ -140,7 +140,7 @@ def described(figures: Figures) -> list[str | Table]:
         *_speech_tables(figures),
         *_step_tables(figures),
         *(ahead_tally.described(figures["ahead"]) if "ahead" in figures else ()),
-        Table(
+        ReportTable(
             ["Store needed, at 24 kHz", "Entries", "MB"],
             [
                 [title, f"{size['entries']:,}", f"{size['bytes'] / 1e6:,.1f}"]
@@ -158,10 +158,10 @@ def described(figures: Figures) -> list[str | Table]:
         [titles[name], f"{it['uncached']:,.2f}", f"{it['saved']:,.2f}"]
         for name, it in figures["money"].items()
     ]
-    return [*blocks, Table(["Money, at your prices", "Uncached", "Saved"], rows)]
+    return [*blocks, ReportTable(["Money, at your prices", "Uncached", "Saved"], rows)]
 
 
-def _speech_tables(figures: Figures) -> list[Table]:
+def _speech_tables(figures: Figures) -> list[ReportTable]:
     rows = [
         [title, f"{figures[name]:.1%}", f"{figures['own_repeats'][name]:.1%}"]
         for title, name in (
@@ -173,16 +173,16 @@ def _speech_tables(figures: Figures) -> list[Table]:
         rows.append(["  by a head start", f"{figures['turns_head_started']:.1%}", "-"])
     phrases = [[it["text"], f"{it['reused']:,}"] for it in figures["phrases"]]
     found = [
-        Table(["Speech", "Shared", "A subject's own repeats"], rows),
-        Table(["Most repeated phrases", "Times reused"], phrases),
+        ReportTable(["Speech", "Shared", "A subject's own repeats"], rows),
+        ReportTable(["Most repeated phrases", "Times reused"], phrases),
     ]
     return [table for table in found if table.rows]
 
 
-def _step_tables(figures: Figures) -> list[Table]:
+def _step_tables(figures: Figures) -> list[ReportTable]:
     responses = figures["responses"]
     found = [
-        Table(
+        ReportTable(
             ["Responses, at most", "Steps"],
             [
                 [title, f"{responses[name]:,} of {responses['steps']:,}"]
@@ -192,7 +192,7 @@ def _step_tables(figures: Figures) -> list[Table]:
                 )
             ],
         ),
-        Table(
+        ReportTable(
             ["Tool calls, if read-only", "Calls", "Reused", "If shared", "Changed"],
             [
                 [name, *(f"{count:,}" for count in counts.values())]

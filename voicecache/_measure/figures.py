@@ -9,7 +9,7 @@ import numpy as np
 
 from voicecache._measure.bench import Runs
 from voicecache._measure.plan import BURST_SECONDS, FIRST_TOKEN_SECONDS, FORMAT, Plan
-from voicecache._measure.replay import Log, Sample
+from voicecache._measure.replay import ReplayLog, Sample
 from voicecache._model.outcomes import Lookup, Outcome, Source
 
 Figures = dict[str, Any]
@@ -53,7 +53,7 @@ def figures(plan: Plan, runs: Runs, *, store: str) -> Figures:
     return result
 
 
-def _run(log: Log) -> Figures:
+def _run(log: ReplayLog) -> Figures:
     samples = log.samples
     heard = [it for it in samples if it.first_audio is not None]
     head_starts = [it for it in samples if it.start is Source.HEAD_START]

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._io.outputs import Folder
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Sharing, Source
 from voicecache._model.settings import Settings
@@ -37,12 +37,12 @@ _USES_OF_A_PHRASE = 3
 #: Renderings differ, and not each can be cut. In service, a later caller's then fills the cache.
 _RENDERINGS_OF_A_DONOR = 5
 
-Kind = Literal["clause", "head-start"]
+JoinKind = Literal["clause", "head-start"]
 
 
 @dataclass(frozen=True, slots=True)
 class Pair:
-    kind: Kind
+    kind: JoinKind
     text: str
     #: The earlier sentence whose audio the cache reuses.
     donor: str
@@ -58,16 +58,16 @@ EXAMPLES = (
 )
 
 
-def chosen(calls: Iterable[Call], locale: str, limit: int) -> list[Pair]:
+def chosen(calls: Iterable[RecordedCall], locale: str, limit: int) -> list[Pair]:
     """The first sentences of each kind that would have been joined, had the calls been cached."""
     enough = Settings().share_after
-    subjects: defaultdict[tuple[Kind, str], set[str]] = defaultdict(set)
-    donors: dict[tuple[Kind, str], str] = {}
+    subjects: defaultdict[tuple[JoinKind, str], set[str]] = defaultdict(set)
+    donors: dict[tuple[JoinKind, str], str] = {}
     uses: Counter[object] = Counter()
     pairs: dict[str, Pair] = {}
     for subject, text in _sentences(calls):
         clauses = [fold(clause.text, locale) for clause in segment(text)]
-        phrases: list[tuple[Kind, str]] = [("clause", clause) for clause in clauses]
+        phrases: list[tuple[JoinKind, str]] = [("clause", clause) for clause in clauses]
         if phrases[0] not in donors:
             phrases += [("head-start", opening) for opening in openings(clauses[0])[:1]]
         phrase = next((phrase for phrase in phrases if phrase in donors), None)
@@ -85,7 +85,7 @@ def chosen(calls: Iterable[Call], locale: str, limit: int) -> list[Pair]:
     return list(pairs.values())
 
 
-def _sentences(calls: Iterable[Call]) -> Iterator[tuple[str, str]]:
+def _sentences(calls: Iterable[RecordedCall]) -> Iterator[tuple[str, str]]:
     for call in calls:
         for reply in call.replies:
             for sentence in segment(reply, clauses=False):
@@ -93,7 +93,7 @@ def _sentences(calls: Iterable[Call]) -> Iterator[tuple[str, str]]:
                     yield call.subject, sentence.text
 
 
-def _joins(kind: Kind, clauses: Sequence[str], donor: str, locale: str) -> bool:
+def _joins(kind: JoinKind, clauses: Sequence[str], donor: str, locale: str) -> bool:
     """Whether the donor leaves some of the sentence to be synthesized."""
     stored = {fold(clause.text, locale) for clause in segment(donor)}
     if kind != "clause":

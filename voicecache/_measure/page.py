@@ -7,8 +7,8 @@ from html import escape
 
 from voicecache._measure.bench import Runs
 from voicecache._measure.figures import Figures
-from voicecache._measure.replay import Log
-from voicecache._measure.tables import Table, conditions, label, milliseconds, tables
+from voicecache._measure.replay import ReplayLog
+from voicecache._measure.tables import ReportTable, conditions, label, milliseconds, tables
 
 #: Told apart by readers with any colour vision, and by their dashes in print.
 _LINES = (
@@ -57,7 +57,7 @@ def page(figures: Figures, runs: Runs) -> str:
     )
 
 
-def _waits(logs: Mapping[str, Log], measure: str) -> dict[str, list[float]]:
+def _waits(logs: Mapping[str, ReplayLog], measure: str) -> dict[str, list[float]]:
     return {
         name: [getattr(it, measure) for it in log.samples if it.first_audio is not None]
         for name, log in logs.items()
@@ -126,7 +126,7 @@ def _round_step(least: float) -> float:
     return next(each * power for each in (1, 2, 5, 10) if each * power >= least)
 
 
-def _table(table: Table) -> str:
+def _table(table: ReportTable) -> str:
     header = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in table.header)
     rows = "".join(
         f'<tr><th scope="row">{escape(title)}</th>'

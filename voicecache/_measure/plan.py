@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError
 from voicecache._model.settings import Settings
@@ -25,8 +25,8 @@ CALLS = 30
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Plan:
-    warm: tuple[Call, ...]
-    measured: tuple[Call, ...]
+    warm: tuple[RecordedCall, ...]
+    measured: tuple[RecordedCall, ...]
     voice: str
     locale: str
     head_start: bool = False
@@ -37,7 +37,7 @@ class Plan:
     def settings(self, **more: object) -> Settings:
         return Settings(head_start=self.head_start, **more)
 
-    def context(self, tenant: str, call: Call) -> Context:
+    def context(self, tenant: str, call: RecordedCall) -> Context:
         return Context(
             tenant=tenant,
             subject=call.subject,
@@ -56,8 +56,8 @@ def locale_of(voice: str) -> str:
 
 
 def divide(
-    calls: Iterable[Call], warm: int | None, measured: int | None
-) -> tuple[tuple[Call, ...], tuple[Call, ...]]:
+    calls: Iterable[RecordedCall], warm: int | None, measured: int | None
+) -> tuple[tuple[RecordedCall, ...], tuple[RecordedCall, ...]]:
     """The first calls and those right after them. A number that is not given suits the file."""
     wanted = (WARM_CALLS if warm is None else warm) + (CALLS if measured is None else measured)
     taken = tuple(islice(calls, wanted))
@@ -75,7 +75,7 @@ def divide(
     return taken[:warm], taken[warm : warm + measured]
 
 
-def shortened(call: Call, sentences: int) -> Call:
+def shortened(call: RecordedCall, sentences: int) -> RecordedCall:
     """The call with each reply cut after so many sentences."""
 
     def cut(message: Message) -> Message:
@@ -91,7 +91,7 @@ def first_clause(reply: str) -> str:
     return next((clause.text for clause in segment(reply) if speakable(clause.text)), "")
 
 
-def exchanges(call: Call) -> Iterator[tuple[str, str]]:
+def exchanges(call: RecordedCall) -> Iterator[tuple[str, str]]:
     """Each reply with what the caller last said. Tool calls have no recorded times to replay."""
     question = ""
     for message in call.messages:

@@ -11,7 +11,7 @@ from voicecache._conversation.agent import Agent
 from voicecache._conversation.turn import TurnResult
 from voicecache._measure.plan import FORMAT, PAUSE_SECONDS, exchanges, first_clause
 from voicecache._measure.timed_ports import RecordedModel, TimedPorts, TurnTimes, Work, tokens
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 from voicecache._model.authority import AllowAll
 from voicecache._model.context import Context
 from voicecache._model.events import Event
@@ -44,7 +44,7 @@ class Sample:
 
 
 @dataclass(slots=True, repr=False)
-class Log:
+class ReplayLog:
     """Everything that one run did."""
 
     samples: list[Sample] = field(default_factory=list)
@@ -72,9 +72,9 @@ class Replay:
     synthesizer: Synthesizer
     token_rate: float
     cached: bool
-    log: Log
+    log: ReplayLog
 
-    async def call(self, call: Call, context: Context) -> None:
+    async def call(self, call: RecordedCall, context: Context) -> None:
         log, loop = self.log, asyncio.get_running_loop()
         ports = TimedPorts(self.synthesizer, log.work)
         model = RecordedModel(ports, self.token_rate, log.work)

@@ -5,7 +5,7 @@ They are built from templates, so their rate of reuse says nothing about real ca
 
 import random
 
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 from voicecache.ports import Message
 
 _NAMES = ("Ada", "Bo", "Chen", "Dara", "Emil", "Farah", "Gus", "Hana", "Ivo", "June", "Kofi", "Lea")
@@ -22,7 +22,7 @@ _REQUESTS = (
 _FAREWELLS = ("Thanks for calling. Ride safely!", "You're welcome, {name}. See you on {day}.")
 
 
-def sample_calls(count: int = 48) -> list[Call]:
+def sample_calls(count: int = 48) -> list[RecordedCall]:
     chance, calls = random.Random(1), []
     for number in range(count):
         details = {
@@ -38,5 +38,7 @@ def sample_calls(count: int = 48) -> list[Call]:
             Message(role="assistant" if place % 2 else "user", content=line.format(**details))
             for place, line in enumerate(lines)
         )
-        calls.append(Call(id=f"call-{number}", subject=f"caller-{number}", messages=messages))
+        calls.append(
+            RecordedCall(id=f"call-{number}", subject=f"caller-{number}", messages=messages)
+        )
     return calls

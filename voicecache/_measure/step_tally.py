@@ -8,7 +8,7 @@ import json
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 from voicecache._speech.text.normalisation import normalise
 from voicecache.ports import Message, ToolCall
 
@@ -47,7 +47,7 @@ class StepTally:
         self._requests: set[bytes] = set()
         self._results: dict[bytes, bytes] = {}
 
-    def add(self, subject: int, call: Call) -> None:
+    def add(self, subject: int, call: RecordedCall) -> None:
         history, size = b"", 0
         proposed: deque[ToolCall] = deque()
         asked = answered = False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from voicecache._measure.figures import Figures
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     """The first cell of the header is the title, and that of each row its label."""
 
     header: list[str]
@@ -24,7 +24,7 @@ def conditions(figures: Figures) -> str:
     )
 
 
-def tables(figures: Figures) -> list[Table]:
+def tables(figures: Figures) -> list[ReportTable]:
     runs = {name: figures[name] for name in ("uncached", "cached")}
     found = [_latency(runs), _after_text(figures["after_text_ms"]), _work(figures), _outcomes(runs)]
     return [*found, _bursts(figures["bursts"])] if "bursts" in figures else found
@@ -42,7 +42,7 @@ def _percentiles(spread: Figures) -> list[str]:
     return [milliseconds(spread["p50"]), milliseconds(spread["p95"])]
 
 
-def _latency(runs: Mapping[str, Figures]) -> Table:
+def _latency(runs: Mapping[str, Figures]) -> ReportTable:
     def row(title: str, pick: Callable[[Figures], Figures | None]) -> list[str]:
         spreads = (pick(run) or {"p50": 0, "p95": 0} for run in runs.values())
         return [title, *(cell for spread in spreads for cell in _percentiles(spread))]
@@ -50,7 +50,7 @@ def _latency(runs: Mapping[str, Figures]) -> Table:
     def phase(name: str) -> list[str]:
         return row(f"Phase: {name}", lambda run: run["phases_ms"].get(name))
 
-    return Table(
+    return ReportTable(
         ["Milliseconds", *(f"{label(name)} {it}" for name in runs for it in ("p50", "p95"))],
         [
             row("Time to first audio", lambda run: run["first_audio_ms"]),
@@ -60,22 +60,22 @@ def _latency(runs: Mapping[str, Figures]) -> Table:
     )
 
 
-def _after_text(spreads: Figures) -> Table:
+def _after_text(spreads: Figures) -> ReportTable:
     titles = {
         "hit": "First frame of a hit",
         "same_turns_uncached": "First frame of the same turns, uncached",
         "added_by_miss": "Added to Piper's own time by a miss",
         "added_uncached": "Added to Piper's own time, uncached",
     }
-    return Table(
+    return ReportTable(
         ["Milliseconds after the text is complete", "p50", "p95", "Turns"],
         [[titles[name], *_percentiles(it), str(it["count"])] for name, it in spreads.items()],
     )
 
 
-def _work(figures: Figures) -> Table:
+def _work(figures: Figures) -> ReportTable:
     before, after = figures["uncached"]["provider_work"], figures["cached"]["provider_work"]
-    return Table(
+    return ReportTable(
         ["Provider work", "Uncached", "Cached", "Saved"],
         [
             [label(name), f"{before[name]:,}", f"{after[name]:,}", f"{saved:.1%}"]
@@ -84,10 +84,10 @@ def _work(figures: Figures) -> Table:
     )
 
 
-def _outcomes(runs: Mapping[str, Figures]) -> Table:
+def _outcomes(runs: Mapping[str, Figures]) -> ReportTable:
     columns = [_counted(run) for run in runs.values()]
     titles = dict.fromkeys(title for column in reversed(columns) for title in column)
-    return Table(
+    return ReportTable(
         ["Outcomes", *map(label, runs)],
         [[title, *(column.get(title, "-") for column in columns)] for title in titles],
     )
@@ -116,8 +116,8 @@ def _counted(run: Figures) -> dict[str, str]:
     return cells
 
 
-def _bursts(bursts: Figures) -> Table:
-    return Table(
+def _bursts(bursts: Figures) -> ReportTable:
+    return ReportTable(
         [
             f"{bursts['calls_per_burst']} calls every {bursts['seconds_apart']:g} s",
             *("Delay p50", "Delay p95", "Started from cache", "Gaps", "Completed", "Calls at once"),

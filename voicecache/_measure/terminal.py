@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.text import Text
 
 from voicecache._io.printing import printable
-from voicecache._measure.tables import Table
+from voicecache._measure.tables import ReportTable
 
 
-def show(blocks: Iterable[str | Table]) -> None:
+def show(blocks: Iterable[str | ReportTable]) -> None:
     console = Console()
     for block in blocks:
         if isinstance(block, str):

@@ -43,7 +43,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Call:
+class RecordedCall:
     """One call. Without a subject in the file, the call is its own subject."""
 
     id: str = field(repr=False)
@@ -56,7 +56,7 @@ class Call:
         return [it.content for it in self.messages if it.role == "assistant" and it.content]
 
 
-def read_calls(path: Path, *, agent: str | None = None) -> Iterator[Call]:
+def read_calls(path: Path, *, agent: str | None = None) -> Iterator[RecordedCall]:
     """The calls of a file, in its order. JSONL is read a line at a time.
 
     `agent` is the speaker who is the agent, for a file that has names in place of roles.
@@ -111,7 +111,7 @@ def _is_chat(path: Path) -> bool:
     return next((line.startswith(("{", "[")) for _, line in _lines(path)), True)
 
 
-def _chat_calls(path: Path, speakers: _Speakers) -> Iterator[Call]:
+def _chat_calls(path: Path, speakers: _Speakers) -> Iterator[RecordedCall]:
     for number, line in _lines(path):
         try:
             call = _chat_call(_parsed(line), f"line {number}", speakers)
@@ -133,7 +133,7 @@ def _parsed(line: str) -> dict[str, Any]:
     return {_letters(name): value for name, value in record.items()}
 
 
-def _chat_call(record: dict[str, Any], place: str, speakers: _Speakers) -> Call:
+def _chat_call(record: dict[str, Any], place: str, speakers: _Speakers) -> RecordedCall:
     if not isinstance(record.get("messages"), list):
         raise InputError('"messages" must be a list of chat messages')
     messages = []
@@ -144,7 +144,7 @@ def _chat_call(record: dict[str, Any], place: str, speakers: _Speakers) -> Call:
             raise InputError(f"message {number}: {error}") from None
     call = _identifier("call", _field(record, "call")) or place
     subject = _identifier("subject", _field(record, "subject"))
-    return Call(id=call, subject=subject or call, messages=tuple(messages))
+    return RecordedCall(id=call, subject=subject or call, messages=tuple(messages))
 
 
 def _field(record: dict[str, Any], name: str) -> object:
@@ -208,7 +208,7 @@ def _tool_call(item: object) -> ToolCall:
     return ToolCall(name=name, arguments=text, id=str(item.get("id") or ""))
 
 
-def _table_calls(path: Path, speakers: _Speakers) -> Iterator[Call]:
+def _table_calls(path: Path, speakers: _Speakers) -> Iterator[RecordedCall]:
     """Rows of different calls may be mixed, and a call may be named on its first row only."""
     # Roles and texts, each followed by a NUL, which no file holds. Objects take far more room.
     calls: dict[str, bytearray] = {}
@@ -240,4 +240,4 @@ def _table_calls(path: Path, speakers: _Speakers) -> Iterator[Call]:
             Message(role="assistant" if role == "system" and not has_agent else role, content=text)
             for role, text in rows
         )
-        yield Call(id=call, subject=subjects.get(call, call), messages=messages)
+        yield RecordedCall(id=call, subject=subjects.get(call, call), messages=messages)

@@ -49,7 +49,7 @@ class Question:
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Reply:
+class StoredStep:
     """A step as it is stored. Call ids are left out."""
 
     text: str
@@ -71,7 +71,7 @@ class Reply:
         return encode(fields | {"question": self.question, "mark": self.mark})
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Reply":
+    def from_bytes(cls, data: bytes) -> "StoredStep":
         fields = json.loads(data)
         extras = fields.get("extras") or [""] * len(fields["calls"])
         calls = tuple(
@@ -81,7 +81,7 @@ class Reply:
         return cls(fields["text"], calls, fields["tokens"], fields["question"], fields["mark"])
 
 
-REPLY = Codec(Reply.to_bytes, Reply.from_bytes)
+REPLY = Codec(StoredStep.to_bytes, StoredStep.from_bytes)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -102,7 +102,7 @@ class Asked:
 class Substitute:
     """The answer to another question that means the same."""
 
-    reply: Reply
+    reply: StoredStep
     source: Source
     #: `HIT` where an alias led to it.
     lookup: Lookup
@@ -113,7 +113,7 @@ class SemanticTier(Protocol):
     async def find(self, asked: Asked) -> Substitute | None:
         """Never raises: trouble is a miss."""
 
-    async def learn(self, asked: Asked, entry: Entry[Reply]) -> None:
+    async def learn(self, asked: Asked, entry: Entry[StoredStep]) -> None:
         """The model's own answer to `asked` has been stored."""
 
 
@@ -122,7 +122,7 @@ class Step:
 
     def __init__(
         self,
-        origin: Reply | Reader[str | ToolCall],
+        origin: StoredStep | Reader[str | ToolCall],
         source: Source,
         lookup: Lookup | None,
         expires: float,
@@ -141,7 +141,7 @@ class Step:
 
     async def __aiter__(self) -> AsyncIterator[str | ToolCall]:
         origin = self._origin
-        if isinstance(origin, Reply):
+        if isinstance(origin, StoredStep):
             if origin.text:
                 yield origin.text
             for call in origin.calls:
@@ -274,10 +274,10 @@ async def _substitute(
     return substitute
 
 
-def _reply(items: list[str | ToolCall], done: Done, asked: Asked | None) -> Reply:
+def _reply(items: list[str | ToolCall], done: Done, asked: Asked | None) -> StoredStep:
     text = "".join(item for item in items if isinstance(item, str))
     calls = tuple(replace(item, id="") for item in items if isinstance(item, ToolCall))
-    reply = Reply(text, calls, done.tokens)
+    reply = StoredStep(text, calls, done.tokens)
     return replace(reply, question=asked.text, mark=uuid.uuid4().hex) if asked else reply
 
 

@@ -11,7 +11,7 @@ from importlib.resources import files
 from itertools import count
 from typing import get_args
 
-from voicecache._timeline.marks import Lane, Mark, Timeline
+from voicecache._timeline.marks import Lane, Timeline, TimelineMark
 
 #: A longer stretch in which nothing starts or ends is drawn this long.
 _LONGEST_IDLE = 6.0
@@ -117,7 +117,7 @@ def _section(number: int, timeline: Timeline) -> Iterator[str]:
 class _Axis:
     """Maps time to a percentage of the width, with long idle stretches shortened."""
 
-    def __init__(self, marks: Sequence[Mark]) -> None:
+    def __init__(self, marks: Sequence[TimelineMark]) -> None:
         times = sorted({time for it in marks for time in (it.start, it.end) if time is not None})
         self.origin, self.skips = times[0], list[float]()
         self._times, self._places = [times[0]], [0.0]
@@ -137,7 +137,7 @@ class _Axis:
         (t0, t1), (x0, x1) = self._times[after - 1 : after + 1], self._places[after - 1 : after + 1]
         return 100 * (x0 + (x1 - x0) * (time - t0) / (t1 - t0)) / self._seconds
 
-    def when(self, mark: Mark) -> str:
+    def when(self, mark: TimelineMark) -> str:
         end = "" if mark.end is None else f" to {mark.end - self.origin:.3f}"
         return f"{mark.start - self.origin:.3f}{end} s"
 
@@ -159,7 +159,7 @@ class _Axis:
                         yield time
 
 
-def _chart(marks: Sequence[Mark], axis: _Axis) -> Iterator[str]:
+def _chart(marks: Sequence[TimelineMark], axis: _Axis) -> Iterator[str]:
     ticks = list(axis.ticks())
     cuts = [it.start for it in marks if it.lane == "caller" and it.tone == "alarm"]
     yield f'<div class="scroll" tabindex="0"><div class="chart" data-knots="{axis.knots()}">'
@@ -178,7 +178,7 @@ def _chart(marks: Sequence[Mark], axis: _Axis) -> Iterator[str]:
     yield "</div></div>"
 
 
-def _lane(lane: str, caller: str, marks: Sequence[Mark], axis: _Axis) -> Iterator[str]:
+def _lane(lane: str, caller: str, marks: Sequence[TimelineMark], axis: _Axis) -> Iterator[str]:
     """Each mark goes in the first row where it and its label overlap nothing."""
     row_ends: list[float] = []
     drawn = []

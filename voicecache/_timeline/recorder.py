@@ -10,7 +10,7 @@ from typing import TypeVar
 from voicecache._conversation.turn import Turn, TurnResult
 from voicecache._model.events import Event
 from voicecache._speech.audio.samples import to_wav
-from voicecache._timeline.marks import Lane, Mark, Recording, Timeline, Tone
+from voicecache._timeline.marks import Lane, Timeline, TimelineAudio, TimelineMark, Tone
 from voicecache.ports import (
     Audio,
     AudioFormat,
@@ -58,7 +58,7 @@ class Recorder:
 
     def note(self, caller: str, label: str, lane: Lane = "caller") -> None:
         """Something that cuts in, such as a barge-in or a revocation."""
-        self._timeline.marks.append(Mark(lane, label, _now(), tone="alarm", caller=caller))
+        self._timeline.marks.append(TimelineMark(lane, label, _now(), tone="alarm", caller=caller))
 
     @contextmanager
     def provider(self, label: str) -> Iterator[None]:
@@ -67,7 +67,7 @@ class Recorder:
         try:
             yield
         finally:
-            timeline.marks.append(Mark("providers", label, start, _now(), "wait"))
+            timeline.marks.append(TimelineMark("providers", label, start, _now(), "wait"))
 
     def finish(self, title: str, description: str = "") -> Timeline:
         timeline, self._timeline = self._timeline, Timeline("")
@@ -173,10 +173,10 @@ class _TappedSink:
             start, end = run[0].start, run[-1].end
             tone: Tone = "discarded" if discarded else "good"
             label = f"{'discarded' if discarded else 'heard'} {end - start:.2f} s"
-            timeline.marks.append(Mark("playback", label, start, end, tone, self._caller))
+            timeline.marks.append(TimelineMark("playback", label, start, end, tone, self._caller))
         if audio and (heard := [frame for frame in frames if not frame.discarded]):
             wav = _wav(heard, self.format)
-            timeline.recordings.append(Recording(self._caller, heard[0].start, wav))
+            timeline.recordings.append(TimelineAudio(self._caller, heard[0].start, wav))
 
 
 def _wav(frames: list[_Frame], format: AudioFormat) -> bytes:

@@ -43,14 +43,14 @@ def estimate(
     """Work out what caching would save on your transcripts, without synthesizing anything."""
     from voicecache._measure import estimate as estimator
     from voicecache._measure import terminal
-    from voicecache._measure.transcripts import Call, read_calls
+    from voicecache._measure.transcripts import RecordedCall, read_calls
     from voicecache._model.context import canonical_locale
     from voicecache._model.settings import Settings
 
     if not all((price or 0) < 1e12 for price in (speech_price, input_price, output_price)):
         raise InputError("a price must be a number below 10^12")
 
-    def recorded() -> Iterator[Call]:
+    def recorded() -> Iterator[RecordedCall]:
         with terminal.progress() as progress:
             advance = progress("Reading calls", None)
             for call in islice(read_calls(file, agent=agent), calls and warm_calls + calls):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from voicecache._emulators.chat import FunctionCall
-from voicecache._measure.transcripts import Call
+from voicecache._measure.transcripts import RecordedCall
 
 #: A transcript does not say which tools only read, so their names decide.
 _READS = re.compile(r"get|find|search|list|look|check|fetch|read|query|calculate|think", re.I)
@@ -64,7 +64,7 @@ def signature(name: str, arguments: Mapping[str, Any]) -> str:
     return json.dumps([name, given], sort_keys=True)
 
 
-def dialogue(call: Call, max_turns: int | None = None) -> Dialogue:
+def dialogue(call: RecordedCall, max_turns: int | None = None) -> Dialogue:
     """Neighbouring lines of one speaker are joined. A turn with no spoken end is left out."""
     exchanges: list[tuple[list[str], list[RecordedStep]]] = [([], [])]
     unanswered: list[str] = []

@@ -11,7 +11,7 @@ from voicecache._measure.figures import GAP_SECONDS, Figures, fraction
 from voicecache._measure.runtime.caller import HeardTurn
 from voicecache._measure.runtime.experiment import Experiment
 from voicecache._measure.runtime.options import ClockMode, Variant
-from voicecache._measure.runtime.run import CallLog
+from voicecache._measure.runtime.run import MeasuredCall
 
 INSTANT_SECONDS = 0.1
 #: Two gaps are at the same place in a reply if the sound before them differs by less than this.
@@ -27,7 +27,7 @@ class _MeasuredTurn:
     contexts: Sequence[Sequence[float]]
 
 
-def figures(experiment: Experiment, logs: Sequence[CallLog]) -> Figures:
+def figures(experiment: Experiment, logs: Sequence[MeasuredCall]) -> Figures:
     result: Figures = {
         "runtime": experiment.runtime,
         "clock": experiment.clock,
@@ -56,7 +56,7 @@ def figures(experiment: Experiment, logs: Sequence[CallLog]) -> Figures:
     return result
 
 
-def _turns(log: CallLog) -> Iterable[_MeasuredTurn]:
+def _turns(log: MeasuredCall) -> Iterable[_MeasuredTurn]:
     for turn in log.turns:
         events = (event for at, event in log.events if turn.began <= at < turn.ended)
         yield _MeasuredTurn(
@@ -66,7 +66,7 @@ def _turns(log: CallLog) -> Iterable[_MeasuredTurn]:
         )
 
 
-def _totals(calls: Sequence[CallLog], turns: Sequence[_MeasuredTurn]) -> Figures:
+def _totals(calls: Sequence[MeasuredCall], turns: Sequence[_MeasuredTurn]) -> Figures:
     waits = [turn.heard.wait for turn in turns if turn.heard.wait is not None]
     contexts = [len(turn.contexts) for turn in turns]
     return {

@@ -47,7 +47,7 @@ async def answer(setup: BotSetup) -> AsyncIterator[Bot]:
             stack.push_async_callback(call.aclose)
             model, voice = call.llm(model, revision="1"), call.tts(voice, revision="1")
 
-        recognizer, detector = _Recognizer(), _ActivityDetector()
+        recognizer, detector = _QueuedRecognizer(), _ActivityDetector()
         session: AgentSession[None] = AgentSession(
             stt=recognizer,
             vad=detector,
@@ -86,7 +86,10 @@ def _tool(setup: BotSetup, tool: RecordedTool) -> llm.Tool:
 
 class _LiveKitBot:
     def __init__(
-        self, session: AgentSession[None], recognizer: "_Recognizer", detector: "_ActivityDetector"
+        self,
+        session: AgentSession[None],
+        recognizer: "_QueuedRecognizer",
+        detector: "_ActivityDetector",
     ) -> None:
         self._session, self._recognizer, self._detector = session, recognizer, detector
 
@@ -110,7 +113,7 @@ class _LiveKitBot:
         return [it.text_content or "" for it in messages if it.role == "assistant"]
 
 
-class _Recognizer(stt.STT[Any]):
+class _QueuedRecognizer(stt.STT[Any]):
     """It gets no audio: the caller queues its events."""
 
     def __init__(self) -> None:

@@ -2,7 +2,7 @@
 
 from voicecache._measure.figures import Figures
 from voicecache._measure.runtime.options import ClockMode, Variant
-from voicecache._measure.tables import Table
+from voicecache._measure.tables import ReportTable
 
 _CLOCKS = {
     ClockMode.CPU: "Idle waits were skipped, and CPU time counts.",
@@ -33,7 +33,7 @@ _ROWS = (
 )
 
 
-def report(figures: Figures) -> list[str | Table]:
+def report(figures: Figures) -> list[str | ReportTable]:
     conditions = (
         "{calls:,} unseen calls after {warm_calls:,} warm ones, on {runtime}. ".format(**figures)
         + "Settings: ahead={ahead:g}, head_start={head_start}. ".format(**figures["settings"])
@@ -49,7 +49,7 @@ def report(figures: Figures) -> list[str | Table]:
         [label, *(_cell(figures[variant], path, style) for variant in variants)]
         for label, path, style in _ROWS
     ]
-    return [conditions, Table(["", *variants], [row for row in rows if any(row[1:])])]
+    return [conditions, ReportTable(["", *variants], [row for row in rows if any(row[1:])])]
 
 
 def _cell(figures: Figures, path: str, style: str) -> str:

@@ -32,7 +32,7 @@ _STAGGER_SECONDS = 0.25
 
 
 @dataclass(slots=True, kw_only=True)
-class CallLog:
+class MeasuredCall:
     variant: Variant
     number: int
     #: Whether this was a warm call.
@@ -47,17 +47,17 @@ class CallLog:
     ended: float = 0.0
 
 
-def run(experiment: Experiment, folder: Path, warm: Path) -> Iterator[CallLog]:
+def run(experiment: Experiment, folder: Path, warm: Path) -> Iterator[MeasuredCall]:
     """The log of each call as it ends. `folder` is for stores, and `warm` for the warm-up."""
     if not hasattr(os, "fork"):
         raise InputError("--runtime needs a system that can fork, such as Linux")
     work = partial(_drive, experiment, folder, warm)
-    with closing(ChildProcess[CallLog](work, "spawn")) as driver:
+    with closing(ChildProcess[MeasuredCall](work, "spawn")) as driver:
         yield from driver
 
 
 def _drive(
-    experiment: Experiment, folder: Path, warm: Path, send: Callable[[CallLog], None]
+    experiment: Experiment, folder: Path, warm: Path, send: Callable[[MeasuredCall], None]
 ) -> None:
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "*"
     os.environ["LOGURU_LEVEL"] = "ERROR"  # or Pipecat would log every transcript
@@ -88,17 +88,17 @@ class _Driver:
         gc.collect()
         gc.freeze()
 
-    def warm(self, send: Callable[[CallLog], None]) -> None:
+    def warm(self, send: Callable[[MeasuredCall], None]) -> None:
         """The warm calls share one process, and take no time."""
 
-        async def calls(report: Callable[[CallLog], None]) -> None:
+        async def calls(report: Callable[[MeasuredCall], None]) -> None:
             async with self._emulators(), self._cache(self._warm_up.store) as cache:
                 for number in range(self._experiment.warm_calls):
-                    log = CallLog(variant=Variant.CACHED, number=number, warm=True)
+                    log = MeasuredCall(variant=Variant.CACHED, number=number, warm=True)
                     await self._call(log, cache)
                     report(log)
 
-        def work(report: Callable[[CallLog], None]) -> None:
+        def work(report: Callable[[MeasuredCall], None]) -> None:
             self._clock.run(calls(report), ClockMode.VIRTUAL, self._warm_up.notes.ended)
 
         with closing(ChildProcess(work)) as child:
@@ -107,17 +107,17 @@ class _Driver:
                 send(log)
         self._warm_up.finish()
 
-    def measure(self, variant: Variant, send: Callable[[CallLog], None]) -> None:
+    def measure(self, variant: Variant, send: Callable[[MeasuredCall], None]) -> None:
         experiment, latest = self._experiment, self._warm_up.notes.ended
         real = experiment.clock is ClockMode.REAL
         if variant.cached:
             self._warm_up.copy_store(self._folder / variant)
 
-        def job(number: int) -> CallLog:
+        def job(number: int) -> MeasuredCall:
             call = self._lone_call(variant, number, emulate=not real)
             return self._clock.run(call, experiment.clock, latest)
 
-        def jobs() -> Iterator[Callable[[], CallLog]]:
+        def jobs() -> Iterator[Callable[[], MeasuredCall]]:
             for number in experiment.measured:
                 time.sleep(_STAGGER_SECONDS if real else 0)
                 yield partial(job, number)
@@ -151,8 +151,8 @@ class _Driver:
             clock=time.time,
         )
 
-    async def _lone_call(self, variant: Variant, number: int, *, emulate: bool) -> CallLog:
-        log = CallLog(variant=variant, number=number, warm=False)
+    async def _lone_call(self, variant: Variant, number: int, *, emulate: bool) -> MeasuredCall:
+        log = MeasuredCall(variant=variant, number=number, warm=False)
         now = asyncio.get_running_loop().time
         async with AsyncExitStack() as stack:
             if emulate:
@@ -166,7 +166,7 @@ class _Driver:
             await self._call(log, cache)
         return log
 
-    async def _call(self, log: CallLog, cache: VoiceCache | None) -> None:
+    async def _call(self, log: MeasuredCall, cache: VoiceCache | None) -> None:
         experiment = self._experiment
         setup = BotSetup(
             experiment=experiment,

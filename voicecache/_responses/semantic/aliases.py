@@ -15,7 +15,7 @@ from typing import Any
 from voicecache._fills.core import Core
 from voicecache._model.keys import encode
 from voicecache._responses import withdrawals
-from voicecache._responses.cache import REPLY, Asked, Reply
+from voicecache._responses.cache import REPLY, Asked, StoredStep
 from voicecache._storage.vault import Codec, Entry, Found
 from voicecache.ports import Key
 
@@ -57,13 +57,15 @@ class Aliases:
         found = await self._read(self._form_key(asked, form, revision), _FORM)
         return found.entry.value if found.entry else None
 
-    async def index(self, asked: Asked, form: str, revision: str, source: Entry[Reply]) -> None:
+    async def index(
+        self, asked: Asked, form: str, revision: str, source: Entry[StoredStep]
+    ) -> None:
         key = self._form_key(asked, form, revision)
         pointer = Pointer(asked.key, source.value.mark, 1.0, revision)
         fence = (await self._read(key, _FORM)).fence
         await self._vault.put(key, _FORM, Entry(pointer, source.created, source.expires), fence)
 
-    async def follow(self, pointer: Pointer) -> Entry[Reply] | None:
+    async def follow(self, pointer: Pointer) -> Entry[StoredStep] | None:
         if pointer.source is None:
             return None
         entry = (await self._read(pointer.source, REPLY)).entry

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from voicecache._model.keys import encode
 from voicecache._responses.semantic.calibration import Calibration, calibrate
 from voicecache._responses.semantic.embedder import Embedder, Vectors, unit_vectors
-from voicecache._responses.semantic.english.wording import Wording, read
+from voicecache._responses.semantic.english.wording import ParsedQuestion, read
 from voicecache._responses.semantic.paraphrases import Paraphrases, held_out_trials
 from voicecache._responses.semantic.rewording import closeness, has_guards
 from voicecache._responses.semantic.table import Table, spelling
@@ -39,7 +39,7 @@ class Book:
         self._paraphrases: Paraphrases | None = None
         self._spellings = {spelling(row.question): row.answer for row in table.rows}
         self._marked = {self.mark(answer): answer for answer in set(self._spellings.values())}
-        self._wordings: dict[str, list[tuple[Wording, str]]] = defaultdict(list)
+        self._wordings: dict[str, list[tuple[ParsedQuestion, str]]] = defaultdict(list)
         digest = hashlib.sha256()
         for row in table.rows:
             digest.update(encode((row.question, row.answer)))
@@ -61,7 +61,7 @@ class Book:
 
     def calibrate(self, labelled: Table, budget: float, folder: VectorFolder) -> None:
         """Each wording is evidence once, and a copy of an approved question is none."""
-        trials: dict[str, tuple[Wording, set[str]]] = {}
+        trials: dict[str, tuple[ParsedQuestion, set[str]]] = {}
         for row in labelled.rows:
             wording = read(row.question)
             if wording and spelling(row.question) not in self._spellings:
@@ -105,10 +105,10 @@ class Book:
             return Ruling("", "low score", score)
         return Ruling("", objection, score) if objection else Ruling(answer, "paraphrase", score)
 
-    def _twins(self, wording: Wording) -> list[tuple[Wording, str]]:
+    def _twins(self, wording: ParsedQuestion) -> list[tuple[ParsedQuestion, str]]:
         return [each for each in self._wordings.get(wording.key, ()) if wording.same(each[0])]
 
-    def _reworded(self, wording: Wording, twins: list[tuple[Wording, str]]) -> Ruling:
+    def _reworded(self, wording: ParsedQuestion, twins: list[tuple[ParsedQuestion, str]]) -> Ruling:
         answers = {answer for _, answer in twins}
         if len(answers) > 1 or "" in answers:
             return Ruling("", NEVER if "" in answers else "two answers")
@@ -118,5 +118,5 @@ class Book:
         return Ruling(twins[0][1], "rewording", score)
 
 
-def _texts(wordings: Sequence[Wording]) -> list[str]:
+def _texts(wordings: Sequence[ParsedQuestion]) -> list[str]:
     return [wording.text for wording in wordings]

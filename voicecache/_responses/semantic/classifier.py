@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from voicecache._model.errors import MissingExtraError
 from voicecache._responses.semantic.embedder import Vectors
 from voicecache._responses.semantic.english.lexicon import stem
-from voicecache._responses.semantic.english.wording import Wording
+from voicecache._responses.semantic.english.wording import ParsedQuestion
 
 NEIGHBOURS = 128
 WORD_SHARE = 0.3
@@ -56,7 +56,7 @@ class _Rows:
 
 class Classifier:
     def __init__(
-        self, wordings: Sequence[Wording], vectors: Vectors, labels: Sequence[int]
+        self, wordings: Sequence[ParsedQuestion], vectors: Vectors, labels: Sequence[int]
     ) -> None:
         try:
             from sklearn.feature_extraction.text import TfidfVectorizer
@@ -76,12 +76,12 @@ class Classifier:
         self._idf: list[float] = tfidf.idf_.tolist()
         self._words, self._postings = _Rows(words), _Rows(words.T.tocsr())
 
-    def votes(self, wordings: Sequence[Wording], vectors: Vectors) -> list[Vote]:
+    def votes(self, wordings: Sequence[ParsedQuestion], vectors: Vectors) -> list[Vote]:
         # Threads gain nothing on matrices this small, and on a busy machine they wait for ages.
         with self._blas.limit(limits=1):
             return list(map(self._vote, wordings, vectors))
 
-    def _overlaps(self, wording: Wording) -> Vectors:
+    def _overlaps(self, wording: ParsedQuestion) -> Vectors:
         """The TF-IDF cosine with every question."""
         counts = Counter(self._columns[it] for it in _features(wording) if it in self._columns)
         weights = np.array([(1 + math.log(n)) * self._idf[at] for at, n in counts.items()])
@@ -101,7 +101,7 @@ class Classifier:
         np.fill_diagonal(overlaps, 1)
         return overlaps
 
-    def _neighbours(self, wording: Wording, vector: Vectors) -> tuple[Indices, Vectors]:
+    def _neighbours(self, wording: ParsedQuestion, vector: Vectors) -> tuple[Indices, Vectors]:
         """The nearest questions, nearest first, and how alike each is."""
         overlaps = self._overlaps(wording)
         rough = _mixed((self._axes @ vector) @ self._sketches, overlaps)
@@ -110,7 +110,7 @@ class Classifier:
         best = np.argsort(-likeness, kind="stable")[:NEIGHBOURS]
         return listed[best], likeness[best]
 
-    def _vote(self, wording: Wording, vector: Vectors) -> Vote:
+    def _vote(self, wording: ParsedQuestion, vector: Vectors) -> Vote:
         near, likeness = self._neighbours(wording, vector)
         vectors = self._vectors[near]
         among = _kernel(_mixed(vectors @ vectors.T, self._overlaps_among(near)))
@@ -124,7 +124,7 @@ class Classifier:
         return Vote(int(labels[best]), score, near[places == best].tolist())
 
 
-def _features(wording: Wording) -> list[str]:
+def _features(wording: ParsedQuestion) -> list[str]:
     stems = [stem(word) for word in wording.text.split()]
     return stems + [" ".join(pair) for pair in pairwise(stems)]
 

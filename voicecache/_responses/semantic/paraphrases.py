@@ -9,7 +9,7 @@ from voicecache._responses.semantic.calibration import Trial
 from voicecache._responses.semantic.classifier import Classifier, Vote
 from voicecache._responses.semantic.embedder import Vectors
 from voicecache._responses.semantic.english.contrasts import Kind, Terms, swaps_actor, terms
-from voicecache._responses.semantic.english.wording import Wording
+from voicecache._responses.semantic.english.wording import ParsedQuestion
 from voicecache._responses.semantic.guards import Phrasings
 
 #: With fewer different phrasings, nothing shows what may vary in a question for that answer.
@@ -27,7 +27,7 @@ class Guess(NamedTuple):
 
 class Paraphrases:
     def __init__(
-        self, wordings: Sequence[Wording], answers: Sequence[str], vectors: Vectors
+        self, wordings: Sequence[ParsedQuestion], answers: Sequence[str], vectors: Vectors
     ) -> None:
         self._answers = list(dict.fromkeys(answers))
         labels = {answer: label for label, answer in enumerate(self._answers)}
@@ -44,10 +44,10 @@ class Paraphrases:
             if answer and len(questions) >= MIN_PHRASINGS
         }
 
-    def guesses(self, wordings: Sequence[Wording], vectors: Vectors) -> list[Guess]:
+    def guesses(self, wordings: Sequence[ParsedQuestion], vectors: Vectors) -> list[Guess]:
         return list(map(self._guess, wordings, self._classifier.votes(wordings, vectors)))
 
-    def _guess(self, wording: Wording, vote: Vote) -> Guess:
+    def _guess(self, wording: ParsedQuestion, vote: Vote) -> Guess:
         answer, question = self._answers[vote.label], terms(wording)
         if answer not in self._phrasings or not question:
             return Guess(
@@ -61,7 +61,7 @@ class Paraphrases:
 
 
 def held_out_trials(
-    wordings: Sequence[Wording], answers: Sequence[str], vectors: Vectors, most: int
+    wordings: Sequence[ParsedQuestion], answers: Sequence[str], vectors: Vectors, most: int
 ) -> list[Trial]:
     """Up to a quarter of the approved phrasings, each put to a matcher that lacks them all.
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from voicecache._fills.core import Core
 from voicecache._model.events import logger
 from voicecache._model.outcomes import Lookup, Source
-from voicecache._responses.cache import Asked, Reply, Substitute
+from voicecache._responses.cache import Asked, StoredStep, Substitute
 from voicecache._responses.semantic.aliases import Aliases, Pointer
 from voicecache._responses.semantic.book import NEVER, Book
 from voicecache._responses.semantic.english.wording import read
@@ -49,7 +49,7 @@ class Tier:
         self._core.background.start(self._find(asked))
         return None
 
-    async def learn(self, asked: Asked, entry: Entry[Reply]) -> None:
+    async def learn(self, asked: Asked, entry: Entry[StoredStep]) -> None:
         if self._learns(asked) and (wording := read(asked.text)):
             await self._aliases.index(asked, wording.key, self._revision, entry)
 
@@ -120,7 +120,7 @@ class Tier:
         if pointer.source is None:
             if book is None or not (text := book.marked(pointer.mark)):
                 return None
-            substitute = Substitute(Reply(text), Source.APPROVED, Lookup.MISSING, math.inf)
+            substitute = Substitute(StoredStep(text), Source.APPROVED, Lookup.MISSING, math.inf)
         else:
             entry = await self._aliases.follow(pointer)
             if entry is None or not entry.value.only_proposes(asked.reads):

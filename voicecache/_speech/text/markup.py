@@ -54,7 +54,7 @@ _BEGUN = re.compile(r"<(?:/?[A-Za-z][^<>]*|[?!|][^<>]*|/)?|\[[^\[\]\n]*\]?")
 _NAME = re.compile(r"<(?:[?!]|([\w:-]+)\s)")
 
 
-class Role(Enum):
+class TagRole(Enum):
     #: An element that may be ended at a cut and begun again: <prosody>.
     SPAN = auto()
     #: An element that is read as one thing: <say-as>.
@@ -74,7 +74,7 @@ class Role(Enum):
 
 
 class Tag(NamedTuple):
-    role: Role
+    role: TagRole
     name: str
     text: str
 
@@ -83,40 +83,44 @@ def read_tag(found: re.Match[str], in_document: bool = False) -> Tag:
     """What a match of `TAG` does."""
     text = " ".join(found[0].split())
     if found["prolog"] or found["comment"]:
-        return Tag(Role.PROLOG if found["prolog"] else Role.SILENT, text[:3], text)
+        return Tag(TagRole.PROLOG if found["prolog"] else TagRole.SILENT, text[:3], text)
     if token := found["token"]:  # Higgs Audio's <|emotion:anger|> and <|prosody:speed_slow|>
         name = token.split("_" if token.startswith("prosody") else ":")[0]
         return Tag(
-            Role.SOUND if _SOUND.search(token.replace("_", " ")) else Role.SETTING, name, text
+            TagRole.SOUND if _SOUND.search(token.replace("_", " ")) else TagRole.SETTING, name, text
         )
     if (cue := found["cue"]) is not None:
         named = " " in cue and cue.istitle()  # [Fast Pass]
         cue = cue.lower().replace("_", " ")
         if in_document or not cue[:1].isalpha():
-            return Tag(Role.TEXT, "", text)
-        role = Role.SETTING if _STYLE.search(cue) and not named else Role.UNKNOWN
+            return Tag(TagRole.TEXT, "", text)
+        role = TagRole.SETTING if _STYLE.search(cue) and not named else TagRole.UNKNOWN
         name = "[accent]" if "accent" in cue else "[]"
-        return Tag(Role.SOUND if _SOUND.search(cue) else role, name, f"{text} ")
+        return Tag(TagRole.SOUND if _SOUND.search(cue) else role, name, f"{text} ")
     return Tag(_element_role(found, in_document), found["name"], text)
 
 
-def _element_role(found: re.Match[str], in_document: bool) -> Role:
+def _element_role(found: re.Match[str], in_document: bool) -> TagRole:
     name = found["name"].lower()
     if found["end"]:
-        return Role.END
+        return TagRole.END
     if name in _SILENT:
-        return Role.SILENT
+        return TagRole.SILENT
     if found["empty"]:
         if name in _SETTINGS:
-            return Role.SETTING
-        return Role.SOUND if in_document or name in _UNITS or _SOUND.match(name) else Role.UNKNOWN
+            return TagRole.SETTING
+        return (
+            TagRole.SOUND
+            if in_document or name in _UNITS or _SOUND.match(name)
+            else TagRole.UNKNOWN
+        )
     if name in _UNITS:
-        return Role.UNIT
+        return TagRole.UNIT
     if in_document or name in _SPANS or "=" in found["attributes"]:
-        return Role.SPAN
+        return TagRole.SPAN
     if _SOUND.match(name):  # <laugh> never ends
-        return Role.SOUND
-    return Role.SPAN if _STYLE.match(name) else Role.UNKNOWN
+        return TagRole.SOUND
+    return TagRole.SPAN if _STYLE.match(name) else TagRole.UNKNOWN
 
 
 def has_tags(text: str) -> bool:
@@ -143,8 +147,8 @@ def without_tags(text: str, *, keep_sounds: bool = False) -> str:
 
     def blank(found: re.Match[str]) -> str:
         role = read_tag(found).role
-        heard = role in (Role.SOUND, Role.UNKNOWN) or (found["name"] or "").lower() == "audio"
-        keep = role is Role.TEXT or (keep_sounds and heard and role is not Role.END)
+        heard = role in (TagRole.SOUND, TagRole.UNKNOWN) or (found["name"] or "").lower() == "audio"
+        keep = role is TagRole.TEXT or (keep_sounds and heard and role is not TagRole.END)
         return found[0] if keep else " " * len(found[0])
 
     return TAG.sub(blank, text)
@@ -160,7 +164,7 @@ class Markup(NamedTuple):
     @property
     def opens(self) -> str:
         """What puts it in force at the start of a request."""
-        return "".join(tag.text for tag in self.tags if tag.role is not Role.UNKNOWN)
+        return "".join(tag.text for tag in self.tags if tag.role is not TagRole.UNKNOWN)
 
     @property
     def closes(self) -> str:
@@ -177,18 +181,18 @@ class Markup(NamedTuple):
 
     @property
     def in_unit(self) -> bool:
-        return any(tag.role is Role.UNIT for tag in self.tags)
+        return any(tag.role is TagRole.UNIT for tag in self.tags)
 
     @property
     def indivisible(self) -> bool:
         """Whether a cut here might change how the text is read."""
-        return any(tag.role in (Role.UNIT, Role.UNKNOWN) for tag in self.tags)
+        return any(tag.role in (TagRole.UNIT, TagRole.UNKNOWN) for tag in self.tags)
 
     def after(self, tag: Tag, *, stacked: bool = False) -> "Markup":
         """`stacked` says that a cue directly follows another, and so adds to it."""
-        if tag.role is Role.END:
+        if tag.role is TagRole.END:
             return self._ended(tag.name.lower())
-        if tag.role in (Role.SOUND, Role.SILENT, Role.TEXT):
+        if tag.role in (TagRole.SOUND, TagRole.SILENT, TagRole.TEXT):
             return self
         tags = (*(self if stacked else self.without(tag)).tags, tag)
         if len(tags) > MAX_DEPTH or sum(len(it.text) for it in tags) > MAX_IN_FORCE:
@@ -197,25 +201,25 @@ class Markup(NamedTuple):
 
     def without(self, tag: Tag) -> "Markup":
         """Less the settings that `tag` replaces. A document's own, such as lexicons, add up."""
-        if tag.role is not Role.SETTING or tag.name in ("lexicon", "meta", "mstts:silence"):
+        if tag.role is not TagRole.SETTING or tag.name in ("lexicon", "meta", "mstts:silence"):
             return self
         return self._replace(tags=tuple(it for it in self.tags if it[:2] != tag[:2]))
 
     def past_unknown(self) -> "Markup":
         """Stop waiting for the end tags of unknown tags."""
-        known = tuple(tag for tag in self.tags if tag.role is not Role.UNKNOWN)
+        known = tuple(tag for tag in self.tags if tag.role is not TagRole.UNKNOWN)
         return self if len(known) == len(self.tags) else Markup(known, uncertain=True)
 
     def _ended(self, name: str) -> "Markup":
         for at, tag in reversed(list(enumerate(self.tags))):
-            if tag.name.lower() == name and tag.role is not Role.SETTING:
+            if tag.name.lower() == name and tag.role is not TagRole.SETTING:
                 outer, inner = self.tags[:at], self.tags[at + 1 :]
                 if name == "speak":
-                    outer = tuple(it for it in outer if it.role is not Role.PROLOG)
+                    outer = tuple(it for it in outer if it.role is not TagRole.PROLOG)
                 kept = () if self.in_document else inner
                 return self._replace(tags=outer + kept)
         return self
 
 
-_ELEMENTS = (Role.SPAN, Role.UNIT)
+_ELEMENTS = (TagRole.SPAN, TagRole.UNIT)
 PLAIN = Markup()

@@ -11,7 +11,7 @@ from voicecache._speech.text import stops
 from voicecache._speech.text.markup import (
     PLAIN,
     Markup,
-    Role,
+    TagRole,
     has_tags,
     read_tag,
     tag_at,
@@ -207,7 +207,7 @@ class Segmenter:
         tag = read_tag(found, markup.in_document)
         leading = not self._follows_word(text, at)
         mid_sentence = not leading or self._sentence_length > 0
-        if tag.role is Role.UNKNOWN and mid_sentence and (found["empty"] or not found["name"]):
+        if tag.role is TagRole.UNKNOWN and mid_sentence and (found["empty"] or not found["name"]):
             # More likely a placeholder than a direction, so the next sentence need not wait.
             self._scanned_markup = Markup(markup.tags, uncertain=True)
         else:

@@ -17,11 +17,11 @@ from voicecache.ports import Authority
 from voicecache.runtimes._attributes import Unreadable
 from voicecache.runtimes._call import RuntimeCall
 from voicecache.runtimes.livekit._drafting import SessionDrafting
-from voicecache.runtimes.livekit._llm import CachedLLM
+from voicecache.runtimes.livekit._llm import CachedModelPlugin
 from voicecache.runtimes.livekit._options import Options
 from voicecache.runtimes.livekit._session import SessionHost
 from voicecache.runtimes.livekit._tools import F, declare
-from voicecache.runtimes.livekit._tts import CachedTTS
+from voicecache.runtimes.livekit._tts import CachedVoicePlugin
 
 
 class CachedCall(RuntimeCall):
@@ -32,7 +32,7 @@ class CachedCall(RuntimeCall):
 
     def __init__(self, cache: VoiceCache, context: Context, *, authority: Authority) -> None:
         self._host = SessionHost()
-        self._wrappers: list[CachedTTS | CachedLLM] = []
+        self._wrappers: list[CachedVoicePlugin | CachedModelPlugin] = []
         super().__init__(cache, context, authority, self._host, SessionDrafting(self._host))
         self._host.bind(self._core, self._close)
         if job := get_job_context(required=False):
@@ -59,12 +59,12 @@ class CachedCall(RuntimeCall):
 
         `options` is for a plugin whose options cannot be read: it returns them as they are now.
         """
-        if not isinstance(service, TTS) or isinstance(service, CachedTTS):
+        if not isinstance(service, TTS) or isinstance(service, CachedVoicePlugin):
             raise InputError("service must be a LiveKit TTS plugin that is not wrapped yet")
         sharing = checked_sharing(sharing)
         checked_name("revision", revision)
         try:
-            cached = CachedTTS(
+            cached = CachedVoicePlugin(
                 self._host, service, revision=revision, sharing=sharing, options=options
             )
         except Unreadable as why:
@@ -88,11 +88,11 @@ class CachedCall(RuntimeCall):
         shared in the tenant. Naming a `dialogue_state` lets the semantic tier answer. Each is a
         constant or a function of the caller's last words.
         """
-        if not isinstance(service, LLM) or isinstance(service, CachedLLM):
+        if not isinstance(service, LLM) or isinstance(service, CachedModelPlugin):
             raise InputError("service must be a LiveKit LLM plugin that is not wrapped yet")
         model = Model(revision=revision, standalone=standalone, dialogue_state=dialogue_state)
         try:
-            cached = CachedLLM(self._host, service, model, options)
+            cached = CachedModelPlugin(self._host, service, model, options)
         except Unreadable as why:
             self._core.pass_through(service.label, str(why))
             return service

@@ -12,11 +12,11 @@ from voicecache._call.prompt import Model, Prompt
 from voicecache._call.tools import Function, ToolUse
 from voicecache.runtimes._attributes import Unreadable
 from voicecache.runtimes.livekit._internals import transformed
-from voicecache.runtimes.livekit._llm import CachedLLM
+from voicecache.runtimes.livekit._llm import CachedModelPlugin
 from voicecache.runtimes.livekit._model_prompt import PluginRequest
 from voicecache.runtimes.livekit._session import SessionHost
 from voicecache.runtimes.livekit._tools import outside_a_turn
-from voicecache.runtimes.livekit._tts import CachedTTS
+from voicecache.runtimes.livekit._tts import CachedVoicePlugin
 
 
 class SessionDrafting:
@@ -27,7 +27,7 @@ class SessionDrafting:
         session = await self._host.started()
         agent = session.current_agent
         model = agent.llm or session.llm
-        if not isinstance(model, CachedLLM):
+        if not isinstance(model, CachedModelPlugin):
             return None
         # As LiveKit's default `llm_node` asks.
         request = PluginRequest(
@@ -63,7 +63,7 @@ class SessionDrafting:
             agent = session.current_agent
             # A node of the application's own may keep something from the vendor.
             tts = (agent.tts or tts) if type(agent).tts_node is Agent.tts_node else None
-        if not isinstance(tts, CachedTTS):
+        if not isinstance(tts, CachedVoicePlugin):
             return None
         try:
             voice = tts.quiet_voice()

@@ -23,7 +23,7 @@ from voicecache.runtimes.livekit._session import SessionHost
 from voicecache.runtimes.livekit._tools import declaration, declared_reads
 
 
-class CachedLLM(Front[llm.LLM[Any]], llm.LLM[Any]):
+class CachedModelPlugin(Front[llm.LLM[Any]], llm.LLM[Any]):
     def __init__(
         self, host: SessionHost, plugin: llm.LLM[Any], model: Model, options: Options | None
     ) -> None:
@@ -78,7 +78,7 @@ class _Step(llm.LLMStream):
 
     def __init__(
         self,
-        owner: CachedLLM,
+        owner: CachedModelPlugin,
         chat: llm.ChatContext,
         tools: list[llm.Tool],
         connection: APIConnectOptions,

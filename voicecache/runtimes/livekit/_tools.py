@@ -17,9 +17,9 @@ from voicecache.runtimes._arguments import by_schema
 from voicecache.runtimes._prompt import as_history
 from voicecache.runtimes.livekit._session import SessionHost
 
-Tool = Callable[..., Awaitable[Any]]
+ToolBody = Callable[..., Awaitable[Any]]
 FunctionTool = llm.FunctionTool[..., Any] | llm.RawFunctionTool[..., Any]
-F = TypeVar("F", bound=Tool)
+F = TypeVar("F", bound=ToolBody)
 
 _DECLARATION = "_voicecache_declaration"
 #: A parameter added to each tool. LiveKit fills it in, and leaves it out of the model's schema.
@@ -79,7 +79,7 @@ def outside_a_turn(tool: FunctionTool) -> Function | None:
     async def run(_: Context, arguments: dict[str, Any]) -> object:
         return _read_result(await tool(**arguments, **{_RUN: _NO_TURN}))
 
-    wrapper: Tool = tool  # LiveKit copies the function's names onto it
+    wrapper: ToolBody = tool  # LiveKit copies the function's names onto it
     validate = functools.partial(_validated, tool, declared)
     return Function(declared=declared, identity=wrapper.__qualname__, validate=validate, run=run)
 
@@ -90,7 +90,10 @@ def _read_result(value: object) -> tuple[object, bool]:
 
 
 async def _use(
-    declared: Reading | Writing, tool: Tool, bound: inspect.BoundArguments, given: RunContext[Any]
+    declared: Reading | Writing,
+    tool: ToolBody,
+    bound: inspect.BoundArguments,
+    given: RunContext[Any],
 ) -> Any:
     host, proposed = SessionHost.of(given.session), given.function_call
     reply = host.reply(given.speech_handle)

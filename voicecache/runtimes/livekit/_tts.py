@@ -27,7 +27,7 @@ MAX_RESTARTS = 5
 _quiet = contextvars.ContextVar("voicecache quiet voice", default=False)
 
 
-class CachedTTS(Front[tts.TTS[Any]], tts.TTS[Any]):
+class CachedVoicePlugin(Front[tts.TTS[Any]], tts.TTS[Any]):
     def __init__(
         self,
         host: SessionHost,
@@ -90,7 +90,7 @@ class CachedTTS(Front[tts.TTS[Any]], tts.TTS[Any]):
 class _Speech(tts.SynthesizeStream):
     """One reply: text in as it is generated, and audio with timed words out."""
 
-    def __init__(self, owner: CachedTTS, connection: APIConnectOptions) -> None:
+    def __init__(self, owner: CachedVoicePlugin, connection: APIConnectOptions) -> None:
         super().__init__(tts=owner, conn_options=APIConnectOptions(max_retry=0))
         self._owner = owner
         self._connection = connection

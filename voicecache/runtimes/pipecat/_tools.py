@@ -25,8 +25,8 @@ from voicecache.runtimes._prompt import as_history
 from voicecache.runtimes.pipecat._internals import tool_form, tool_functions
 from voicecache.runtimes.pipecat._pipeline import Member, PipelineHost, Replying, processors_in
 
-Tool = Callable[..., Awaitable[Any]]
-Handler = TypeVar("Handler", bound=Tool)
+ToolFunction = Callable[..., Awaitable[Any]]
+Handler = TypeVar("Handler", bound=ToolFunction)
 
 _DECLARED = "_voicecache_declared"
 
@@ -52,7 +52,7 @@ class Convention(Protocol):
 class Callback:
     """A handler or a direct function, which reports through `params.result_callback`."""
 
-    def __init__(self, tool: Tool, params: FunctionCallParams, direct: bool) -> None:
+    def __init__(self, tool: ToolFunction, params: FunctionCallParams, direct: bool) -> None:
         self.llm, self.direct = params.llm, direct
         given = json.dumps(params.arguments)
         self.call = ToolCall(name=params.function_name, arguments=given, id=params.tool_call_id)
@@ -87,7 +87,14 @@ class Callback:
 class Flows:
     """A function of Pipecat Flows, which returns its result and the next node."""
 
-    def __init__(self, host: PipelineHost, tool: Tool, wrapper: Tool, *given: Any, **named: Any):
+    def __init__(
+        self,
+        host: PipelineHost,
+        tool: ToolFunction,
+        wrapper: ToolFunction,
+        *given: Any,
+        **named: Any,
+    ):
         self.direct = "flow_manager" in named
         if not self.direct and len(given) != 2:
             raise InputError("a declared Flows handler must take (args, flow_manager)")
@@ -159,7 +166,7 @@ def read_names(llm: LLMService[Any]) -> list[str]:
 
 
 async def _use(
-    host: PipelineHost, declared: Reading | Writing, tool: Tool, convention: Convention
+    host: PipelineHost, declared: Reading | Writing, tool: ToolFunction, convention: Convention
 ) -> Any:
     llm, use, context = convention.llm, ToolUse(convention.call), host.history.context
     if not isinstance(llm, Member):  # only tools are cached, and the call must follow the model
@@ -221,7 +228,10 @@ def outside_a_turn(llm: LLMService[Any], context: LLMContext, name: str) -> Func
 
 
 def _function(
-    tool: Tool, declared: Reading | Writing, convention: Convention, context: LLMContext | None
+    tool: ToolFunction,
+    declared: Reading | Writing,
+    convention: Convention,
+    context: LLMContext | None,
 ) -> Function:
     async def run(_: Context, arguments: dict[str, Any]) -> Any:
         value = await convention.run(arguments)
@@ -233,7 +243,10 @@ def _function(
 
 
 def _validator(
-    tool: Tool, declared: Reading | Writing, convention: Convention, context: LLMContext | None
+    tool: ToolFunction,
+    declared: Reading | Writing,
+    convention: Convention,
+    context: LLMContext | None,
 ) -> Validate:
     if convention.direct:
         return by_signature(tool, skip=1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from voicecache._model.outcomes import Outcome, Sharing, Source
-from voicecache.testing._simulation.log import Log, Request
+from voicecache.testing._simulation.log import RequestLog, RunLog
 from voicecache.testing._simulation.replies import PLAIN, gist
 from voicecache.testing._simulation.violation import Violation
 
@@ -12,7 +12,7 @@ _FIRST_CREDIT = 2
 _SMALL_STORE = 2**20
 
 
-def spending(log: Log) -> Iterator[Violation]:
+def spending(log: RunLog) -> Iterator[Violation]:
     """Processes that spend at once can each spend the tenant's credit, and no more."""
     if not log.settings.ahead:
         return
@@ -34,14 +34,14 @@ def spending(log: Log) -> Iterator[Violation]:
             yield Violation(16, f"{tenant} wasted {extra} requests on a budget of {budget:g}")
 
 
-def _may_forget(log: Log) -> bool:
+def _may_forget(log: RunLog) -> bool:
     """Whether the store may have lost the credit, so that a later call begins with it anew."""
     evicts = log.settings.store_bytes < _SMALL_STORE
     corrupts = any(step.fault == "corrupts" for step, *_ in log.steps)
     return bool(evicts or corrupts or log.purges or log.losses or log.outages)
 
 
-def is_learned_guess(request: Request) -> bool:
+def is_learned_guess(request: RequestLog) -> bool:
     """Whether the model was asked about words that nothing in this call had brought up."""
     if request.kind != "response" or not request.about:
         return False
@@ -50,7 +50,7 @@ def is_learned_guess(request: Request) -> bool:
     return gist(request.about) not in map(gist, (*asked, *call.hinted))
 
 
-def guess(log: Log, request: Request) -> Iterator[Violation]:
+def guess(log: RunLog, request: RequestLog) -> Iterator[Violation]:
     """A guess is never one person's words."""
     if not is_learned_guess(request) or (words := gist(request.about)) in PLAIN:
         return

@@ -14,8 +14,14 @@ from voicecache._model.errors import WriteRejected
 from voicecache._model.outcomes import Sharing, Verdict
 from voicecache.ports import Message
 from voicecache.testing._simulation import replies
-from voicecache.testing._simulation.log import NEVER, Answer, CallLog, Request, Revocation
-from voicecache.testing._simulation.scenario import Step, ToolSpec
+from voicecache.testing._simulation.log import (
+    NEVER,
+    AuthorityAnswer,
+    CallLog,
+    RequestLog,
+    Revocation,
+)
+from voicecache.testing._simulation.scenario import ScenarioStep, ToolSpec
 from voicecache.testing._simulation.stage import TURN, Injected, Stage
 
 _TOOL_TIMEOUT = 5.0
@@ -48,7 +54,7 @@ class Records:
         async def run(context: Context, arguments: BaseModel, key: str = "") -> str:
             fault = stage.fault("tool", (call.caller,))
             told = (context.tenant, context.subject)
-            record = Request("tool", call, name, log.now(), told, TURN.get())
+            record = RequestLog("tool", call, name, log.now(), told, TURN.get())
             record.idempotency_key, record.fault = key, fault.fault
             record.context = context
             record.argument = next(iter(arguments.model_dump().values()), "")
@@ -97,7 +103,7 @@ class Records:
             shared = Sharing.TENANT in (spec.sharing, self._stage.log.scenario.tools[tool].sharing)
             self._writes[context.tenant, tool, "-" if shared else context.subject] += 1
 
-    def _value(self, context: Context, run: Request, spec: ToolSpec) -> str:
+    def _value(self, context: Context, run: RequestLog, spec: ToolSpec) -> str:
         name = run.about
         writes = sum(self._writes[context.tenant, name, who] for who in {context.subject, "-"})
         values = {"tenant": context.tenant, "subject": context.subject, "locale": context.locale}
@@ -128,7 +134,7 @@ class Permissions(LeasedAuthority):
 
         return counted
 
-    def withdraw(self, context: Context, step: Step) -> None:
+    def withdraw(self, context: Context, step: ScenarioStep) -> None:
         log, who = self._stage.log, (context.tenant, context.subject)
         self._denied.add((*who, step.tool and f"tool:{step.tool}"))
         if step.pushed:
@@ -160,7 +166,9 @@ class Permissions(LeasedAuthority):
         if fault.fault == "fails":
             raise Injected("the authority failed")
         if restorations == self._restorations[who]:  # or else it is about a past state
-            log.answers.setdefault((context, action), []).append(Answer(verdict, asked, log.now()))
+            log.answers.setdefault((context, action), []).append(
+                AuthorityAnswer(verdict, asked, log.now())
+            )
         if verdict is Verdict.ALLOWED and (*who, None) in self._denied:
             log.windows["permission granted after its revocation"] += 1
         return verdict

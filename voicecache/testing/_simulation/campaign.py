@@ -8,7 +8,7 @@ from voicecache._timeline.marks import Timeline
 from voicecache.testing._simulation import sweep
 from voicecache.testing._simulation.chart import chart
 from voicecache.testing._simulation.expectations import check
-from voicecache.testing._simulation.log import Log
+from voicecache.testing._simulation.log import RunLog
 from voicecache.testing._simulation.oracle import judge
 from voicecache.testing._simulation.seeds import simulate
 from voicecache.testing._simulation.windows import WINDOWS
@@ -47,7 +47,7 @@ class Campaign:
     def timelines(self) -> list[Timeline]:
         return (self._failures + self._passes)[:MAX_TIMELINES]
 
-    def _add(self, log: Log, seed: int | None) -> None:
+    def _add(self, log: RunLog, seed: int | None) -> None:
         violations = judge(log)
         self.runs += 1
         self.failed += bool(violations)

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from voicecache._timeline.marks import Mark, Timeline, Tone
+from voicecache._timeline.marks import Timeline, TimelineMark, Tone
 from voicecache.testing._simulation.expectations import Check
-from voicecache.testing._simulation.log import NEVER, Frame, Log, Request, TurnLog
-from voicecache.testing._simulation.scenario import Step
+from voicecache.testing._simulation.log import NEVER, Frame, RequestLog, RunLog, TurnLog
+from voicecache.testing._simulation.scenario import ScenarioStep
 
 _PROVIDERS = {"response": "model", "speech": "voice", "tool": "tool"}
 
 
-def chart(log: Log, checks: Sequence[Check]) -> Timeline:
+def chart(log: RunLog, checks: Sequence[Check]) -> Timeline:
     timeline = Timeline(log.scenario.title, log.scenario.why, checks=[c.as_text() for c in checks])
     for turn in log.turns:
         if turn.result is not None:
@@ -32,39 +32,41 @@ def chart(log: Log, checks: Sequence[Check]) -> Timeline:
     return timeline
 
 
-def _step(step: Step, caller: str, time: float) -> Mark | None:
+def _step(step: ScenarioStep, caller: str, time: float) -> TimelineMark | None:
     match step.do:
         case "interrupt" | "revoke":
             label = "barge-in" if step.do == "interrupt" else "revoked"
             label += "" if step.pushed else " at the backend"
-            return Mark("caller", label, time, tone="alarm", caller=caller)
+            return TimelineMark("caller", label, time, tone="alarm", caller=caller)
         case "hear" | "expect" | "prepare":
             words = ", ".join(filter(None, [step.text, step.tool, *step.utterances]))
             label = f"{'final' if step.final else step.do}: {words}".removesuffix(": ")
-            return Mark("caller", label, time, caller=caller)
+            return TimelineMark("caller", label, time, caller=caller)
         case "switch":
             changes = ", ".join(f"{name} = {value}" for name, value in step.context.items())
-            return Mark("caller", f"switch: {changes}", time, caller=caller)
+            return TimelineMark("caller", f"switch: {changes}", time, caller=caller)
         case "hang_up" | "stop_sharing" | "restore" | "change_policy":
-            return Mark("caller", step.do.replace("_", " "), time, caller=caller)
+            return TimelineMark("caller", step.do.replace("_", " "), time, caller=caller)
         case "fault" if step.part == "store":
-            return Mark("caches", f"fault: store {step.fault}", time, tone="alarm")
+            return TimelineMark("caches", f"fault: store {step.fault}", time, tone="alarm")
         case "fault" if step.part not in _PROVIDERS.values():
-            return Mark("gate", f"fault: {step.part} {step.fault}", time, None, "alarm", caller)
+            return TimelineMark(
+                "gate", f"fault: {step.part} {step.fault}", time, None, "alarm", caller
+            )
         case "deploy":
-            return Mark("providers", f"deploy: {step.part} {step.revision}", time)
+            return TimelineMark("providers", f"deploy: {step.part} {step.revision}", time)
     return None
 
 
-def _request(request: Request) -> Mark:
+def _request(request: RequestLog) -> TimelineMark:
     label = f"{_PROVIDERS[request.kind]}: {request.about}"
     if trouble := request.fault or ("" if request.complete else "cancelled"):
         label += f" ({trouble})"
     tone: Tone = "wait" if request.complete else "alarm"
-    return Mark("providers", label, request.began.time, request.ended.time, tone)
+    return TimelineMark("providers", label, request.began.time, request.ended.time, tone)
 
 
-def _playback(log: Log, turn: TurnLog) -> Iterator[Mark]:
+def _playback(log: RunLog, turn: TurnLog) -> Iterator[TimelineMark]:
     stretches: list[list[Frame]] = []
     for frame in turn.frames:
         last = stretches[-1][-1] if stretches else None
@@ -76,4 +78,6 @@ def _playback(log: Log, turn: TurnLog) -> Iterator[Mark]:
         text = " ".join(it.text for it in words if it.last in frames)
         tone: Tone = "discarded" if frames[0].dropped else "good"
         label = f"discarded: {text}".removesuffix(": ") if frames[0].dropped else text
-        yield Mark("playback", label, frames[0].start, frames[-1].end, tone, turn.call.caller)
+        yield TimelineMark(
+            "playback", label, frames[0].start, frames[-1].end, tone, turn.call.caller
+        )

@@ -19,12 +19,12 @@ from voicecache._model.outcomes import Sharing
 from voicecache._virtual.loop import Stuck
 from voicecache.testing._simulation import replies, windows
 from voicecache.testing._simulation.backend import Permissions, Records
-from voicecache.testing._simulation.endpoint import Endpoint
-from voicecache.testing._simulation.log import NEVER, CallLog, Log, Purge, Release, TurnLog
-from voicecache.testing._simulation.providers import Model, Voice
-from voicecache.testing._simulation.scenario import HINTS, Step
+from voicecache.testing._simulation.endpoint import SimulatedEndpoint
+from voicecache.testing._simulation.log import NEVER, CallLog, Purge, Release, RunLog, TurnLog
+from voicecache.testing._simulation.providers import SimulatedModel, SimulatedVoice
+from voicecache.testing._simulation.scenario import HINTS, ScenarioStep
 from voicecache.testing._simulation.stage import TURN, Injected, Stage
-from voicecache.testing._simulation.store import SECRET, Connection, Server
+from voicecache.testing._simulation.store import SECRET, SimulatedConnection, SimulatedServer
 
 #: The virtual seconds that a step waits for its cue, or for the turns before it.
 PATIENCE = 600.0
@@ -35,14 +35,14 @@ Pending = list[asyncio.Future[Any]]
 @dataclass(frozen=True, slots=True)
 class _Line:
     conversation: Conversation
-    endpoint: Endpoint
+    endpoint: SimulatedEndpoint
     log: CallLog
 
 
 class Director:
     """Use it in `async with`. Leaving hangs up every call, and logs what is left behind."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: RunLog) -> None:
         scenario = log.scenario
         self.log = log
         self.stage = Stage(log)
@@ -51,7 +51,7 @@ class Director:
         #: The turns, purges and hang-ups that have not ended.
         self.pending: Pending = []
         self._records = Records(self.stage)
-        self._server = Server(self.stage)
+        self._server = SimulatedServer(self.stage)
         self._release = Release("1", "", "1", scenario.tools)
         self._lines: dict[str, _Line] = {}
         self._caches: dict[int, VoiceCache] = {}
@@ -61,7 +61,7 @@ class Director:
         log = self.log
         for process in sorted({caller.process for caller in log.scenario.callers.values()}):
             cache = VoiceCache(
-                Connection(self.stage, self._server, process),
+                SimulatedConnection(self.stage, self._server, process),
                 secret=SECRET,
                 settings=log.settings,
                 on_event=lambda event: log.events.append((event, log.now())),
@@ -89,7 +89,7 @@ class Director:
         for task in asyncio.all_tasks() - self._server.arriving - {asyncio.current_task()}:
             log.leaks.append(f"a task outlived the cache: {task.get_coro().__qualname__}")  # type: ignore[union-attr]
 
-    async def play(self, steps: Sequence[Step]) -> None:
+    async def play(self, steps: Sequence[ScenarioStep]) -> None:
         """One after the other. A step with no timing waits until everything has come to rest."""
         for number, step in enumerate(steps, 1):
             if step.during or step.on_hearing:
@@ -110,7 +110,7 @@ class Director:
                     await self.settle(f"step {number}")
                 await self.perform(step, repetition + 1)
 
-    async def await_cue(self, step: Step, fraction: float, patience: float) -> bool:
+    async def await_cue(self, step: ScenarioStep, fraction: float, patience: float) -> bool:
         cue = self.stage.cue(step, fraction)
         try:
             async with asyncio.timeout(patience):
@@ -133,7 +133,7 @@ class Director:
         except TimeoutError:
             raise Stuck(f"{before}: what came before had not ended after {PATIENCE:g} s") from None
 
-    async def perform(self, step: Step, repetition: int = 1) -> None:
+    async def perform(self, step: ScenarioStep, repetition: int = 1) -> None:
         """It never suspends. What takes time is added to `pending`."""
         caller = step.caller or next(iter(self.contexts))
         if step.do in ("ask", "say", *HINTS) and caller not in self._lines:
@@ -141,7 +141,7 @@ class Director:
             await line.conversation.__aenter__()
         self.act(step, repetition)
 
-    def act(self, step: Step, repetition: int = 1) -> None:
+    def act(self, step: ScenarioStep, repetition: int = 1) -> None:
         """`perform`, for a caller whose line is open or not needed."""
         log, caller = self.log, step.caller or next(iter(self.contexts))
         context, line = self.contexts[caller], self._lines.get(caller)
@@ -185,13 +185,13 @@ class Director:
         self.log.calls.append(call)
         agent = Agent(
             self._caches[call.process],
-            responder=Model(self.stage, call),
-            synthesizer=Voice(self.stage, call),
+            responder=SimulatedModel(self.stage, call),
+            synthesizer=SimulatedVoice(self.stage, call),
             instructions=call.release.instructions,
             tools=self._records.tools(call),
             authority=self.permissions,
         )
-        endpoint = Endpoint(self.stage, call)
+        endpoint = SimulatedEndpoint(self.stage, call)
         self._introduce(caller, self.contexts[caller])
         return _Line(agent.conversation(self.contexts[caller], endpoint), endpoint, call)
 
@@ -199,7 +199,7 @@ class Director:
         who, known = (context.tenant, context.subject), self.permissions.callers
         known[who] = tuple(dict.fromkeys((*known.get(who, ()), caller)))
 
-    def _hint(self, line: _Line, step: Step) -> None:
+    def _hint(self, line: _Line, step: ScenarioStep) -> None:
         conversation, text = line.conversation, step.text or ""
         line.log.hinted += [text, *step.utterances]
         if step.do == "hear":
@@ -211,7 +211,7 @@ class Director:
             reads = {it: dict.fromkeys(tools[it].requires, replies.ARGUMENT) for it in tools}
             conversation.prepare(ask=text, reads=reads)
 
-    def _begin_turn(self, line: _Line, step: Step, repetition: int) -> None:
+    def _begin_turn(self, line: _Line, step: ScenarioStep, repetition: int) -> None:
         log, call, conversation = self.log, line.log, line.conversation
         text = replies.normalise(step.text or "")
         if step.do == "ask":
@@ -259,7 +259,7 @@ class Director:
         line.endpoint.detach()
         line.log.histories.append((line.conversation.history, line.log.remembered))
 
-    def _switch(self, caller: str, step: Step) -> None:
+    def _switch(self, caller: str, step: ScenarioStep) -> None:
         old, line = self.contexts[caller], self._lines.get(caller)
         try:
             new = old.replace(**step.context)
@@ -279,7 +279,7 @@ class Director:
                 line.log.remembered = []
             line.conversation.switch(new)
 
-    async def _purge(self, caller: str, step: Step) -> None:
+    async def _purge(self, caller: str, step: ScenarioStep) -> None:
         log, process = self.log, self.log.scenario.callers[caller].process
         log.purges.append(record := Purge(step, self.contexts[caller].tenant, process, log.now()))
         try:
@@ -290,7 +290,7 @@ class Director:
         except (Injected, InputError, StoreError) as error:
             log.errors.append((step, str(error)))
 
-    async def _stop_sharing(self, caller: str, step: Step) -> None:
+    async def _stop_sharing(self, caller: str, step: ScenarioStep) -> None:
         process = self.log.scenario.callers[caller].process
         try:
             await self._caches[process].set_sharing(False)
@@ -298,7 +298,7 @@ class Director:
         except StoreError as error:
             self.log.errors.append((step, str(error)))
 
-    def _deploy(self, step: Step) -> None:
+    def _deploy(self, step: ScenarioStep) -> None:
         release = self._release
         if step.tool is None:
             changes: dict[str, Any] = {step.part: step.revision}

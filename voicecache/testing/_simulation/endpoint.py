@@ -9,7 +9,7 @@ from voicecache.testing._simulation.log import NEVER, CallLog, Clear, Frame
 from voicecache.testing._simulation.stage import TURN, Activity, Injected, Stage
 
 
-class Endpoint:
+class SimulatedEndpoint:
     def __init__(self, stage: Stage, call: CallLog) -> None:
         self.format = call.format
         self._stage, self._log, self._loop = stage, stage.log, stage.loop

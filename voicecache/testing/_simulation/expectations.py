@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from voicecache.testing._simulation.log import NEVER, Log, Moment, TurnLog
+from voicecache.testing._simulation.log import NEVER, Moment, RunLog, TurnLog
 from voicecache.testing._simulation.oracle import judge
-from voicecache.testing._simulation.scenario import Step, Totals
+from voicecache.testing._simulation.scenario import ScenarioStep, Totals
 
 _CONTENT = ("response", "speech", "tool")
 
@@ -23,7 +23,7 @@ class Check(NamedTuple):
         return self.name, expected, actual, self.passed
 
 
-def check(log: Log) -> list[Check]:
+def check(log: RunLog) -> list[Check]:
     if log.stuck:
         return [Check("the scenario", "runs to its end", log.stuck, False)]
     checks: list[Check] = []
@@ -93,7 +93,7 @@ _OF_A_TURN: dict[str, Callable[[TurnLog], object]] = {
 class _Stretch:
     """From a step until the next `ask` or `say`, or with no step the whole run."""
 
-    def __init__(self, log: Log, step: Step | None) -> None:
+    def __init__(self, log: RunLog, step: ScenarioStep | None) -> None:
         self._log, self._step = log, step
         self.turns = [turn for turn in log.turns if step is None or turn.step is step]
         self._start, self._end = Moment(-1, 0), NEVER

@@ -9,8 +9,8 @@ import random
 from typing import Any
 
 from voicecache.testing._simulation.director import Director
-from voicecache.testing._simulation.replies import Script
-from voicecache.testing._simulation.scenario import FAULTS, Scenario, Step
+from voicecache.testing._simulation.replies import ReplyScript
+from voicecache.testing._simulation.scenario import FAULTS, Scenario, ScenarioStep
 
 _REPLIES = {
     "hours": "We open at nine, {history} {locale}.",
@@ -26,7 +26,7 @@ _REPLIES = {
     "yes?": "Yes what, {history}?",
     "no": "Fine, {history}.",
 }
-_SCRIPT = Script(_REPLIES)
+_SCRIPT = ReplyScript(_REPLIES)
 _TEXTS = (
     "Thanks, goodbye.",
     "Thanks, {subject}.",
@@ -71,7 +71,7 @@ _FAVOURED = {
 _RECOVERY = 2.0
 
 
-class Plan:
+class SeedPlan:
     """Callers who talk side by side, and are upset in mid-turn."""
 
     def __init__(self, seed: int) -> None:
@@ -81,7 +81,7 @@ class Plan:
         self._callers = self._cast()
         self._survivor = self._pick(list(self._callers))
         self._threads = [
-            [Step.model_validate({"caller": name} | step) for step in self._steps(name)]
+            [ScenarioStep.model_validate({"caller": name} | step) for step in self._steps(name)]
             for name in self._callers
         ]
         self.scenario = Scenario.model_validate(
@@ -287,7 +287,7 @@ class Plan:
     async def direct(self, director: Director) -> None:
         """The callers act side by side. Then the faults stop, and one of them must be answered."""
         for _ in range(5 if self._seasoned else 0):
-            await director.play([Step(do="ask", text="code", caller=self._survivor)])
+            await director.play([ScenarioStep(do="ask", text="code", caller=self._survivor)])
         await asyncio.gather(*(self._follow(director, steps) for steps in self._threads))
         await director.settle("the faults stop")
         director.stage.heal()
@@ -301,9 +301,9 @@ class Plan:
         turn = self._turn(self._survivor) | {"caller": self._survivor}
         if turn["do"] == "ask" and any(it.ttl < 60 for it in self.scenario.tools.values()):
             turn["text"] = "hours"  # a result that expires before it is spoken is no fault
-        await director.perform(Step.model_validate(turn))
+        await director.perform(ScenarioStep.model_validate(turn))
 
-    async def _follow(self, director: Director, steps: list[Step]) -> None:
+    async def _follow(self, director: Director, steps: list[ScenarioStep]) -> None:
         own: list[asyncio.Future[Any]] = []
         for step in steps:
             if step.during or step.on_hearing:

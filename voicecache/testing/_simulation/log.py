@@ -14,7 +14,7 @@ from voicecache._model.outcomes import Sharing, Verdict
 from voicecache._model.settings import Settings
 from voicecache.ports import AudioFormat, Message
 from voicecache.testing._simulation import replies, signal
-from voicecache.testing._simulation.scenario import Scenario, Step, ToolSpec
+from voicecache.testing._simulation.scenario import Scenario, ScenarioStep, ToolSpec
 
 
 class Moment(NamedTuple):
@@ -94,7 +94,7 @@ class CallLog:
 @dataclass(slots=True, eq=False)
 class TurnLog:
     number: int
-    step: Step
+    step: ScenarioStep
     text: str
     call: CallLog
     context: Context
@@ -122,7 +122,7 @@ class TurnLog:
 
 
 @dataclass(slots=True, eq=False)
-class Request:
+class RequestLog:
     """A call of the model, the voice or a tool. Each call has fakes of its own."""
 
     kind: str
@@ -151,15 +151,15 @@ class Heard(NamedTuple):
     """A word, or a part of one, in a turn's frames."""
 
     text: str
-    request: Request
+    request: RequestLog
     ticks: list[int]
     first: Frame
     last: Frame
 
 
 @dataclass(slots=True, eq=False)
-class Answer:
-    """One of the authority's backend."""
+class AuthorityAnswer:
+    """What the authority's backend said, and when."""
 
     verdict: Verdict
     asked: Moment
@@ -178,7 +178,7 @@ class Revocation:
 
 @dataclass(slots=True, eq=False)
 class Purge:
-    step: Step
+    step: ScenarioStep
     tenant: str
     process: int
     began: Moment
@@ -194,20 +194,20 @@ class Operation(NamedTuple):
     at: Moment
 
 
-class Log:
+class RunLog:
     def __init__(self, scenario: Scenario, clock: Callable[[], float]) -> None:
         self._clock = clock
         self.scenario = scenario
         self.settings = Settings(**scenario.settings)
-        self.script = replies.Script(scenario.replies)
+        self.script = replies.ReplyScript(scenario.replies)
         self.ticks = signal.ticks_in(scenario.world.word)
-        self.steps: list[tuple[Step, str, Moment]] = []
+        self.steps: list[tuple[ScenarioStep, str, Moment]] = []
         self.calls: list[CallLog] = []
         self.turns: list[TurnLog] = []
-        self.requests: list[Request] = []
+        self.requests: list[RequestLog] = []
         #: By serial number.
-        self.words: list[tuple[str, Request]] = []
-        self.answers: dict[tuple[Context, str], list[Answer]] = {}
+        self.words: list[tuple[str, RequestLog]] = []
+        self.answers: dict[tuple[Context, str], list[AuthorityAnswer]] = {}
         self.revocations: list[Revocation] = []
         self.confirmations: list[tuple[TurnLog | None, str, Moment]] = []
         self.purges: list[Purge] = []
@@ -221,7 +221,7 @@ class Log:
         self.store_bytes = 0
         #: For expectations and timelines. The oracle does not believe them.
         self.events: list[tuple[Event, Moment]] = []
-        self.errors: list[tuple[Step, str]] = []
+        self.errors: list[tuple[ScenarioStep, str]] = []
         self.leaks: list[str] = []
         #: Why the scenario could not be played to its end.
         self.stuck = ""

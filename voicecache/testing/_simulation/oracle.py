@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Outcome, Verdict, WriteOutcome
 from voicecache.testing._simulation import ahead
-from voicecache.testing._simulation.log import NEVER, CallLog, Heard, Log, Moment, Request, TurnLog
+from voicecache.testing._simulation.log import (
+    NEVER,
+    CallLog,
+    Heard,
+    Moment,
+    RequestLog,
+    RunLog,
+    TurnLog,
+)
 from voicecache.testing._simulation.provenance import Provenance
 from voicecache.testing._simulation.replies import letters
 from voicecache.testing._simulation.scenario import WARPS
@@ -17,7 +25,7 @@ from voicecache.testing._simulation.violation import Violation
 _ROUNDING = 1e-6
 
 
-def judge(log: Log) -> list[Violation]:
+def judge(log: RunLog) -> list[Violation]:
     """At most one violation of each invariant."""
     first: dict[int, Violation] = {}
     for violation in _violations(log):
@@ -25,7 +33,7 @@ def judge(log: Log) -> list[Violation]:
     return sorted(first.values())
 
 
-def _violations(log: Log) -> Iterator[Violation]:
+def _violations(log: RunLog) -> Iterator[Violation]:
     if log.stuck:
         yield Violation(9, log.stuck)
         return
@@ -78,7 +86,7 @@ def _order(call: CallLog) -> Iterator[Violation]:
             yield Violation(2, f"{frame.turn} submitted before clear {sent} was acknowledged")
 
 
-def _refusal(log: Log, context: Context, action: str, at: Moment) -> str:
+def _refusal(log: RunLog, context: Context, action: str, at: Moment) -> str:
     """Why this process could not believe, at that moment, that the action was allowed."""
     for it in log.revocations:
         if it.began < at < it.ended and (it.tenant, it.subject) == (
@@ -96,7 +104,7 @@ def _refusal(log: Log, context: Context, action: str, at: Moment) -> str:
     return "after its lease had lapsed" if lapsed else ""
 
 
-def _gate(log: Log, turn: TurnLog) -> Iterator[Violation]:
+def _gate(log: RunLog, turn: TurnLog) -> Iterator[Violation]:
     if not turn.frames:
         return
     if turn.frames[-1].submitted > turn.stopped:
@@ -126,7 +134,7 @@ def _after(moment: Moment) -> Moment:
     return Moment(moment.order + 0.5, moment.time)
 
 
-def _without_echo(log: Log, words: list[Heard]) -> list[Heard]:
+def _without_echo(log: RunLog, words: list[Heard]) -> list[Heard]:
     """After a head start, a voice with wrong times may repeat the opening, but skip nothing."""
     seam = next((n for n, it in enumerate(words) if it.request is not words[0].request), 0)
     opening, live = words[:seam], words[seam:]
@@ -144,7 +152,7 @@ def _without_echo(log: Log, words: list[Heard]) -> list[Heard]:
     return words
 
 
-def _playout(log: Log, turn: TurnLog, words: list[Heard]) -> Iterator[Violation]:
+def _playout(log: RunLog, turn: TurnLog, words: list[Heard]) -> Iterator[Violation]:
     completed = turn.result is not None and turn.result.outcome is Outcome.COMPLETED
     whole = list(range(log.ticks))
     for word in words:
@@ -173,7 +181,7 @@ def _history(call: CallLog) -> Iterator[Violation]:
             yield Violation(13, f"{call.caller}'s history holds {held}, but they said {asked}")
 
 
-def _read(log: Log, read: Request) -> Iterator[Violation]:
+def _read(log: RunLog, read: RequestLog) -> Iterator[Violation]:
     """A fill is for whoever waits on it: a current turn, or a call that is working ahead."""
     name, (tenant, subject) = read.about, read.told
 
@@ -201,7 +209,7 @@ def _read(log: Log, read: Request) -> Iterator[Violation]:
         yield Violation(15, f"{name} ran for {subject}, for no call that was allowed it")
 
 
-def _write(log: Log, write: Request) -> Iterator[Violation]:
+def _write(log: RunLog, write: RequestLog) -> Iterator[Violation]:
     turn, name = write.turn, write.about
     if turn is None:
         yield Violation(13, f"{name} was dispatched for no turn")
@@ -224,7 +232,7 @@ def _write(log: Log, write: Request) -> Iterator[Violation]:
                 yield Violation(7, f"{turn} ran {name} again, after {other.turn}")
 
 
-def _was_reported(write: Request, first: TurnLog, second: TurnLog) -> bool:
+def _was_reported(write: RequestLog, first: TurnLog, second: TurnLog) -> bool:
     """Whether the caller has since heard all of a reply that knew the write's outcome."""
     known = write.complete or write.applied == NEVER
     return known and any(
@@ -238,7 +246,7 @@ def _was_reported(write: Request, first: TurnLog, second: TurnLog) -> bool:
     )
 
 
-def _reported_writes(log: Log, turn: TurnLog) -> Iterator[Violation]:
+def _reported_writes(log: RunLog, turn: TurnLog) -> Iterator[Violation]:
     if turn.step.do != "ask" or turn.result is None:
         return
     reported = {write.idempotency_key: write.outcome for write in turn.result.writes}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from voicecache._model.outcomes import Outcome, Source, WriteOutcome
 from voicecache.testing._simulation import replies
-from voicecache.testing._simulation.log import Heard, Log, Request, TurnLog
+from voicecache.testing._simulation.log import Heard, RequestLog, RunLog, TurnLog
 from voicecache.testing._simulation.replies import ModelStep, gist, letters
 from voicecache.testing._simulation.reuse import Reuse
 from voicecache.testing._simulation.violation import Violation
@@ -28,11 +28,11 @@ class _Reading(NamedTuple):
 
 
 class Provenance:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: RunLog) -> None:
         self._log = log
         self._reuse = Reuse(log)
         #: By kind, and by a question's gist or a tool's name.
-        self._requests: dict[tuple[str, str], list[Request]] = defaultdict(list)
+        self._requests: dict[tuple[str, str], list[RequestLog]] = defaultdict(list)
         for request in log.requests:
             about = gist(request.about) if request.kind == "response" else request.about
             self._requests[request.kind, about].append(request)
@@ -114,7 +114,7 @@ class Provenance:
         self, turn: TurnLog, name: str, steps: Sequence[ModelStep]
     ) -> dict[str, list[Violation]]:
         """Each value that the tool has given, with what is wrong with this turn speaking it."""
-        runs: dict[str, list[Request]] = defaultdict(list)
+        runs: dict[str, list[RequestLog]] = defaultdict(list)
         for run in self._requests["tool", name]:
             if run.began < turn.stopped:
                 runs[run.value].append(run)

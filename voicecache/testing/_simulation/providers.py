@@ -17,8 +17,8 @@ from voicecache.ports import (
     Word,
 )
 from voicecache.testing._simulation import replies, signal
-from voicecache.testing._simulation.log import CallLog, Request
-from voicecache.testing._simulation.scenario import WARPS, Step
+from voicecache.testing._simulation.log import CallLog, RequestLog
+from voicecache.testing._simulation.scenario import WARPS, ScenarioStep
 from voicecache.testing._simulation.stage import TURN, Injected, Stage
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ _CUT_SHORT = ("stalls", "fails", "stops", "truncates")
 _STALL_SECONDS = 3600.0
 
 
-class Model:
+class SimulatedModel:
     def __init__(self, stage: Stage, call: CallLog) -> None:
         self.revision = call.release.model
         self._stage = stage
@@ -50,7 +50,7 @@ class Model:
             arguments = dict.fromkeys(offered[tool].parameters.get("required", ()), argument)
             chunks.append([ToolCall(name=tool, arguments=json.dumps(arguments), id="provider-id")])
         told = (request.locale, history, *offered)
-        record = Request("response", self._call, question, log.now(), told, TURN.get(), text)
+        record = RequestLog("response", self._call, question, log.now(), told, TURN.get(), text)
         record.recalled = tuple(call.name for it in messages[:asked] for call in it.tool_calls)
         fault = self._stage.fault("model", (self._call.caller,))
         return _stream(self._stage, record, fault, chunks, world.model, world.token)
@@ -73,7 +73,7 @@ def _results(messages: Sequence[Message]) -> dict[str, str]:
     return results
 
 
-class Voice:
+class SimulatedVoice:
     def __init__(self, stage: Stage, call: CallLog) -> None:
         self.revision = call.release.voice
         self.word_times = stage.world.word_times
@@ -85,7 +85,7 @@ class Voice:
         log, world = self._stage.log, self._stage.world
         settings, pcm = dict(request.settings), AudioFormat(request.format.rate)
         told = (request.locale, request.voice, settings, self.revision, self._call.format)
-        record = Request("speech", self._call, request.text, log.now(), told, TURN.get())
+        record = RequestLog("speech", self._call, request.text, log.now(), told, TURN.get())
         fault = self._stage.fault("voice", (self._call.caller,))
         seconds, warp = (log.ticks + 2) / 100, WARPS.get(fault.fault, float)
         edge, level = 0.005 / seconds, len(request.text) % 3
@@ -100,8 +100,8 @@ class Voice:
 
 async def _stream(
     stage: Stage,
-    record: Request,
-    fault: Step,
+    record: RequestLog,
+    fault: ScenarioStep,
     chunks: Sequence[Sequence[T]],
     first: float,
     gap: float,

@@ -43,7 +43,7 @@ def gist(text: str) -> str:
     return PLAIN.get(said, said)
 
 
-class Script:
+class ReplyScript:
     def __init__(self, replies: Mapping[str, str]) -> None:
         self._exact = {normalise(question): reply for question, reply in replies.items()}
         self._by_gist = {gist(question): reply for question, reply in replies.items()}

@@ -6,7 +6,7 @@ These rules are stated here anew, and share no code with the keys.
 from collections.abc import Iterable, Iterator, Sequence
 
 from voicecache._model.outcomes import Sharing, Source
-from voicecache.testing._simulation.log import Heard, Log, Moment, Request, TurnLog
+from voicecache.testing._simulation.log import Heard, Moment, RequestLog, RunLog, TurnLog
 from voicecache.testing._simulation.replies import ModelStep, gist, history_word, letters
 from voicecache.testing._simulation.violation import Violation
 
@@ -18,12 +18,12 @@ _ACCESS = ("tenant", "policy_revision", "source_revision", "permissions", "local
 class Reuse:
     """Each of `speech`, `response` and `read` gives nothing if the turn was entitled."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: RunLog) -> None:
         self._log = log
         self._settings = log.settings
         self._writes = [request for request in log.requests if request.idempotency_key]
 
-    def speech(self, turn: TurnLog, made: Request, clause: str, at: Heard) -> list[Violation]:
+    def speech(self, turn: TurnLog, made: RequestLog, clause: str, at: Heard) -> list[Violation]:
         context, call = turn.context, turn.call
         voice = (context.locale, context.voice, dict(context.voice_settings), call.release.voice)
         what = f"{turn} played {clause!r}, made for {made.call.caller},"
@@ -47,7 +47,7 @@ class Reuse:
         return _unless_one_fits(map(problem, self._origins(made, turn)), unasked)
 
     def response(
-        self, turn: TurnLog, candidates: Sequence[Request], *, opens: bool
+        self, turn: TurnLog, candidates: Sequence[RequestLog], *, opens: bool
     ) -> list[Violation]:
         """`candidates` gave the words that the turn spoke, and `opens` says that it began so."""
         shared = turn.step.standalone and self._may_share(turn)
@@ -57,7 +57,7 @@ class Reuse:
             it.about for it in candidates if it.call is turn.call and self._settings.ahead
         }
 
-        def problem(made: Request, origin: TurnLog) -> Violation | None:
+        def problem(made: RequestLog, origin: TurnLog) -> Violation | None:
             what = f"{turn} used the reply made for {origin}"
             if (
                 not _may_reuse(turn, origin, _ACCESS)
@@ -83,7 +83,7 @@ class Reuse:
         )
 
     def read(
-        self, turn: TurnLog, runs: Sequence[Request], steps: Sequence[ModelStep]
+        self, turn: TurnLog, runs: Sequence[RequestLog], steps: Sequence[ModelStep]
     ) -> list[Violation]:
         """`runs` gave the value that the turn spoke, and the last of `steps` asked for it."""
         return _unless_one_fits(
@@ -96,7 +96,7 @@ class Reuse:
         )
 
     def _read(
-        self, turn: TurnLog, run: Request, origin: TurnLog, steps: Sequence[ModelStep]
+        self, turn: TurnLog, run: RequestLog, origin: TurnLog, steps: Sequence[ModelStep]
     ) -> Violation | None:
         tool, context = turn.call.release.tools[run.about], turn.context
         what = f"{turn} spoke {run.value!r}, read for {origin},"
@@ -128,7 +128,7 @@ class Reuse:
                 return Violation(11, f"{what} from before a write")
         return self._stale(turn, run, origin, what, tool.ttl, None if shared else context.subject)
 
-    def _origins(self, made: Request, turn: TurnLog) -> Iterator[TurnLog]:
+    def _origins(self, made: RequestLog, turn: TurnLog) -> Iterator[TurnLog]:
         """The turns that a request may have been made for, the likeliest first.
 
         Prepared work is private until a later turn of its call takes it, in the same context.
@@ -144,7 +144,7 @@ class Reuse:
     def _stale(
         self,
         turn: TurnLog,
-        made: Request,
+        made: RequestLog,
         origin: TurnLog,
         what: str,
         ttl: float,
@@ -205,7 +205,7 @@ class Reuse:
         bound = 0 if process == turn.call.process else self._settings.purge_bound
         return at < turn.began and at.time + bound <= turn.began.time
 
-    def _unannounced(self, write: Request, turn: TurnLog) -> bool:
+    def _unannounced(self, write: RequestLog, turn: TurnLog) -> bool:
         """A write reaches another process only through the store."""
         since = write.turn.began if write.turn else write.began
         # Without the announcement, a write counts for others once it has ended and been recorded.
@@ -223,7 +223,7 @@ def _prompt(turn: TurnLog) -> tuple[str, ...]:
     return turn.context.locale, history_word(() if alone else turn.earlier), *tools
 
 
-def _setup(turn: TurnLog, source: TurnLog | Request) -> object:
+def _setup(turn: TurnLog, source: TurnLog | RequestLog) -> object:
     """What was deployed for the call of `source`, as far as it bears on the turn's reply."""
     release = source.call.release
     tools = release.offered(turn.context, standalone=turn.step.standalone).values()
@@ -231,7 +231,7 @@ def _setup(turn: TurnLog, source: TurnLog | Request) -> object:
     return release.model, release.instructions, contracts
 
 
-def _opens_with_a_hit(turn: TurnLog, made: Request) -> bool:
+def _opens_with_a_hit(turn: TurnLog, made: RequestLog) -> bool:
     parts = turn.result.parts if turn.result else ()
     return next((it.source for it in parts if it.kind == made.kind), None) is Source.HIT
 

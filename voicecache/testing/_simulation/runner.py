@@ -17,17 +17,17 @@ from voicecache._tools import epochs
 from voicecache._virtual.loop import Stuck
 from voicecache.testing._simulation import windows
 from voicecache.testing._simulation.director import Director
-from voicecache.testing._simulation.log import Log
+from voicecache.testing._simulation.log import RunLog
 from voicecache.testing._simulation.loop import SimulatedLoop
 from voicecache.testing._simulation.scenario import Scenario
 
 Play = Callable[[Director], Awaitable[None]]
 
 
-def run(scenario: Scenario, play: Play | None = None) -> Log:
+def run(scenario: Scenario, play: Play | None = None) -> RunLog:
     """Play the scenario's steps, or let `play` direct it."""
     loop = SimulatedLoop()
-    log = Log(scenario, loop.time)
+    log = RunLog(scenario, loop.time)
 
     async def main() -> None:
         loop.set_exception_handler(lambda _, details: _escaped(log, details))
@@ -46,12 +46,12 @@ def run(scenario: Scenario, play: Play | None = None) -> Log:
     return log
 
 
-def _escaped(log: Log, details: dict[str, Any]) -> None:
+def _escaped(log: RunLog, details: dict[str, Any]) -> None:
     log.leaks.append(f"an error reached the event loop: {details.get('exception')!r}")
 
 
 class _Errors(logging.Handler):
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: RunLog) -> None:
         super().__init__()
         self._log = log
 
@@ -60,7 +60,7 @@ class _Errors(logging.Handler):
 
 
 @contextmanager
-def _repeatable(log: Log) -> Iterator[None]:
+def _repeatable(log: RunLog) -> Iterator[None]:
     """Remove the two sources of chance: random names, and when the collector happens to run.
 
     An epoch or the name of an anonymous call enters a key, and the key an entry's lifetime.

@@ -9,13 +9,13 @@ from voicecache._model.context import Context, Scalar
 from voicecache._model.outcomes import Lookup, Outcome, Sharing, Source, WriteOutcome
 from voicecache.ports import AudioFormat
 
-Seconds = Annotated[float, Field(ge=0, le=400 * 86400, strict=True)]
+ScenarioSeconds = Annotated[float, Field(ge=0, le=400 * 86400, strict=True)]
 Positive = Annotated[float, Field(gt=0, le=400 * 86400, strict=True)]
-Count = Annotated[int, Field(ge=0, strict=True)]
+ScenarioCount = Annotated[int, Field(ge=0, strict=True)]
 Text = Annotated[str, Field(pattern=r"\S", max_length=4000)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
 Encoding = Literal["pcm16", "mulaw"]
-Kind = Literal["response", "speech", "tool"]
+CacheKind = Literal["response", "speech", "tool"]
 Point = Literal[
     "store read",
     "store write",
@@ -90,11 +90,11 @@ TIMING = ("at", "after", "during", "on_hearing")
 _COMMON = {"do", "caller", "expect", "whose", *TIMING}
 
 
-class _Record(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-class Caller(_Record):
+class Caller(_StrictModel):
     tenant: str = "acme"
     #: Unset, the caller's name.
     subject: str | None = None
@@ -118,7 +118,7 @@ class Caller(_Record):
         return AudioFormat(self.rate, self.encoding or world.encoding)
 
 
-class ToolSpec(_Record):
+class ToolSpec(_StrictModel):
     kind: Literal["read", "write"] = "read"
     returns: Text
     ttl: Positive = 60
@@ -131,36 +131,36 @@ class ToolSpec(_Record):
     ahead: bool = False
 
 
-class World(_Record):
+class World(_StrictModel):
     """How long things take, in seconds, when nothing is wrong."""
 
-    store: Seconds = 0.01
-    model: Seconds = 0.3
-    token: Seconds = 0.01
-    voice: Seconds = 0.2
-    chunk: Seconds = 0.02
-    tool: Seconds = 0.2
-    confirmation: Seconds = 0.02
-    authority: Seconds = 0.01
-    transit: Seconds = 0.005
+    store: ScenarioSeconds = 0.01
+    model: ScenarioSeconds = 0.3
+    token: ScenarioSeconds = 0.01
+    voice: ScenarioSeconds = 0.2
+    chunk: ScenarioSeconds = 0.02
+    tool: ScenarioSeconds = 0.2
+    confirmation: ScenarioSeconds = 0.02
+    authority: ScenarioSeconds = 0.01
+    transit: ScenarioSeconds = 0.005
     lease: Annotated[float, Field(ge=0.05, le=86400)] = 5.0
     word: Annotated[float, Field(ge=0.04, le=0.16)] = 0.1
     word_times: bool = True
     encoding: Encoding = "pcm16"
 
 
-class Totals(_Record):
+class Totals(_StrictModel):
     """What a step, or the whole scenario, should cause."""
 
     heard: str | None = None
-    model_calls: Count | None = None
-    speech_calls: Count | None = None
-    tool_calls: Count | None = None
-    clears: Count | None = None
-    store_reads: Count | None = None
-    stored: list[Kind] | None = None
+    model_calls: ScenarioCount | None = None
+    speech_calls: ScenarioCount | None = None
+    tool_calls: ScenarioCount | None = None
+    clears: ScenarioCount | None = None
+    store_reads: ScenarioCount | None = None
+    stored: list[CacheKind] | None = None
     lookups: list[Lookup] | None = None
-    store_bytes_at_most: Count | None = None
+    store_bytes_at_most: ScenarioCount | None = None
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
@@ -173,25 +173,25 @@ class Expectation(Totals):
     outcome: Outcome | None = None
     reason: str | None = None
     played_text: str | None = None
-    played_seconds: Seconds | None = None
-    first_audio_within: Seconds | None = None
+    played_seconds: ScenarioSeconds | None = None
+    first_audio_within: ScenarioSeconds | None = None
     speech: list[Source] | None = None
     writes: list[WriteOutcome] | None = None
     history: list[str] | None = None
-    prepared: Count | None = None
-    used: Count | None = None
-    saved: Seconds | None = None
+    prepared: ScenarioCount | None = None
+    used: ScenarioCount | None = None
+    saved: ScenarioSeconds | None = None
     error: str | None = None
 
 
 OF_TURNS = Expectation.model_fields.keys() - Totals.model_fields.keys() - {"error"} | {"heard"}
 
 
-class Step(_Record):
+class ScenarioStep(_StrictModel):
     do: str
     caller: str | None = None
-    at: Seconds | None = None
-    after: Seconds | None = None
+    at: ScenarioSeconds | None = None
+    after: ScenarioSeconds | None = None
     during: Point | None = None
     whose: str | None = None
     on_hearing: Text | None = None
@@ -211,7 +211,7 @@ class Step(_Record):
     description: str = ""
     part: str = ""
     fault: str = ""
-    seconds: Seconds = 1.0
+    seconds: ScenarioSeconds = 1.0
     times: Annotated[int, Field(ge=1)] | None = None
     expect: Expectation | None = None
 
@@ -247,7 +247,7 @@ class Step(_Record):
         return self
 
 
-class Scenario(_Record):
+class Scenario(_StrictModel):
     title: Text
     why: str = ""
     callers: Annotated[dict[Text, Caller], Field(min_length=1, max_length=100)] = Field(
@@ -257,7 +257,7 @@ class Scenario(_Record):
     tools: dict[Name, ToolSpec] = {}
     world: World = Field(default_factory=World)
     settings: dict[str, Any] = {}
-    step: Annotated[list[Step], Field(min_length=1, max_length=1000)]
+    step: Annotated[list[ScenarioStep], Field(min_length=1, max_length=1000)]
     expect: Totals | None = None
 
 

@@ -16,7 +16,7 @@ from voicecache.testing._simulation.scenario import (
     Caller,
     Expectation,
     Scenario,
-    Step,
+    ScenarioStep,
     ToolSpec,
     Totals,
     World,
@@ -27,7 +27,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "callers": Caller,
     "tools": ToolSpec,
     "world": World,
-    "step": Step,
+    "step": ScenarioStep,
     "expect": Totals,
 }
 
@@ -105,7 +105,7 @@ def _problems(scenario: Scenario) -> Iterator[str]:
         for field in replies.FIELD.findall(reply):
             if field not in (*replies.OF_REPLIES, *scenario.tools):
                 yield f"replies, {question}: nothing fills {{{field}}}"
-    script = replies.Script(scenario.replies)
+    script = replies.ReplyScript(scenario.replies)
     for number, step in enumerate(scenario.step, 1):
         for field, who in (("caller", step.caller), ("whose", step.whose)):
             if who is not None and who not in scenario.callers:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from voicecache.testing._simulation.generator import CHANGES, Plan
-from voicecache.testing._simulation.log import Log
+from voicecache.testing._simulation.generator import CHANGES, SeedPlan
+from voicecache.testing._simulation.log import RunLog
 from voicecache.testing._simulation.runner import run
 from voicecache.testing._simulation.scenario import Caller
 
@@ -32,7 +32,7 @@ _WORDINGS = {"yes": ("Yeah.", "Yes, please"), "no": ("Nope.",), "balance": ("Um,
 _NEAR_MISSES = {"yes, but later": "yes", "yes?": "yes", "savings": "balance", "yes": "no"}
 
 
-class Variations(Plan):
+class Variations(SeedPlan):
     """One question again and again, each time with one thing changed that a key must hold."""
 
     def _choose_themes(self) -> None:
@@ -98,7 +98,7 @@ class Variations(Plan):
         ]
 
 
-class WorkingAhead(Plan):
+class WorkingAhead(SeedPlan):
     """Turns that are expected, heard in part or misheard, with an upset before they are asked."""
 
     def _choose_themes(self) -> None:
@@ -154,9 +154,9 @@ class WorkingAhead(Plan):
 
 
 #: Seed n follows the plan at n modulo their number.
-PLANS = (Variations, WorkingAhead, Plan, Plan, Plan)
+PLANS = (Variations, WorkingAhead, SeedPlan, SeedPlan, SeedPlan)
 
 
-def simulate(seed: int) -> Log:
+def simulate(seed: int) -> RunLog:
     plan = PLANS[seed % len(PLANS)](seed)
     return run(plan.scenario, plan.direct)

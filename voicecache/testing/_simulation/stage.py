@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from voicecache._virtual.loop import EPOCH
 from voicecache.ports import Done
-from voicecache.testing._simulation.log import CallLog, Log, TurnLog
-from voicecache.testing._simulation.scenario import Step
+from voicecache.testing._simulation.log import CallLog, RunLog, TurnLog
+from voicecache.testing._simulation.scenario import ScenarioStep
 
 #: Set while a turn is begun, so that its task inherits it and the fakes know whose work is whose.
 TURN: ContextVar[TurnLog | None] = ContextVar("turn", default=None)
-HEALTHY = Step.model_construct(do="fault", fault="")
+HEALTHY = ScenarioStep.model_construct(do="fault", fault="")
 
 
 class Injected(ConnectionError):
@@ -38,13 +38,13 @@ class Activity:
 class Cue:
     """A step that waits for `fraction` of an activity to pass, or for a word to be heard."""
 
-    step: Step
+    step: ScenarioStep
     fraction: float
     due: asyncio.Future[None]
 
 
 class Stage:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: RunLog) -> None:
         self.log = log
         self.world = log.scenario.world
         self.loop = asyncio.get_running_loop()
@@ -52,12 +52,12 @@ class Stage:
         self.cues: list[Cue] = []
         self.completions: weakref.WeakSet[TrackedDone] = weakref.WeakSet()
         # By part: each fault, and how many more times it strikes.
-        self._faults: dict[str, list[tuple[Step, float]]] = {}
+        self._faults: dict[str, list[tuple[ScenarioStep, float]]] = {}
 
     def wall_clock(self) -> float:
         return EPOCH + self.loop.time()
 
-    def add_fault(self, step: Step) -> None:
+    def add_fault(self, step: ScenarioStep) -> None:
         self._faults.setdefault(step.part, []).append((step, step.times or float("inf")))
 
     def heal(self) -> None:
@@ -65,7 +65,7 @@ class Stage:
 
     def fault(
         self, part: str, callers: tuple[str, ...], *, clearing: bool = False, counts: bool = True
-    ) -> Step:
+    ) -> ScenarioStep:
         """The fault that strikes this use of a part, or `HEALTHY`."""
         faults = self._faults.get(part, [])
         for place, (step, left) in enumerate(faults):
@@ -89,7 +89,9 @@ class Stage:
     def end(self, activity: Activity) -> None:
         self.activities.pop(activity, None)
 
-    async def take(self, point: str, callers: tuple[str, ...], seconds: float, fault: Step) -> None:
+    async def take(
+        self, point: str, callers: tuple[str, ...], seconds: float, fault: ScenarioStep
+    ) -> None:
         """Take a provider's time, and longer if the fault says so."""
         slowed = fault.fault in ("slow", "ignores cancellation") and "stream" not in point
         activity = self.begin(point, callers, seconds + slowed * fault.seconds)
@@ -103,7 +105,7 @@ class Stage:
         finally:
             self.end(activity)
 
-    def cue(self, step: Step, fraction: float) -> Cue:
+    def cue(self, step: ScenarioStep, fraction: float) -> Cue:
         cue = Cue(step, fraction, self.loop.create_future())
         self.cues.append(cue)
         for activity in self.activities:

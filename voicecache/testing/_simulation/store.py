@@ -9,7 +9,7 @@ from voicecache._storage import kept
 from voicecache._storage.memory import MemoryStore
 from voicecache.ports import Key, Selector, Usage
 from voicecache.testing._simulation.log import Operation
-from voicecache.testing._simulation.scenario import Step
+from voicecache.testing._simulation.scenario import ScenarioStep
 from voicecache.testing._simulation.stage import Injected, Stage
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ T = TypeVar("T")
 SECRET = "a synthetic secret, for simulations only"
 
 
-class Server:
+class SimulatedServer:
     def __init__(self, stage: Stage) -> None:
         self._max_bytes = stage.log.settings.store_bytes
         #: The requests on their way, which arrive even if their sender has given up.
@@ -52,8 +52,8 @@ class Server:
                 self.entries._discard(key)
 
 
-class Connection:
-    def __init__(self, stage: Stage, server: Server, process: int) -> None:
+class SimulatedConnection:
+    def __init__(self, stage: Stage, server: SimulatedServer, process: int) -> None:
         self._stage, self._log, self._server, self._process = stage, stage.log, server, process
         keys, callers = Keys(SECRET.encode()), stage.log.scenario.callers
         self._callers = tuple(name for name, it in callers.items() if it.process == process)
@@ -110,7 +110,7 @@ class Connection:
     async def aclose(self) -> None:
         """There is nothing to release."""
 
-    def _begin(self, name: str, kind: str) -> Step:
+    def _begin(self, name: str, kind: str) -> ScenarioStep:
         self._log.operations.append(Operation(name, kind, self._log.now()))
         # The sharing switch is polled on a timer, and must not use up a fault meant for a turn.
         fault = self._stage.fault("store", self._callers, counts=kind != "switch")
@@ -125,7 +125,7 @@ class Connection:
         return fault
 
     async def _trip(
-        self, point: str, tenant: str, fault: Step, operate: Callable[[], Awaitable[T]]
+        self, point: str, tenant: str, fault: ScenarioStep, operate: Callable[[], Awaitable[T]]
     ) -> T:
         """A read takes effect as it is sent, and a change just before its answer.
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from voicecache.testing._simulation.director import Director
-from voicecache.testing._simulation.log import Log
+from voicecache.testing._simulation.log import RunLog
 from voicecache.testing._simulation.loop import SimulatedLoop
 from voicecache.testing._simulation.runner import run
-from voicecache.testing._simulation.scenario import Scenario, Step
+from voicecache.testing._simulation.scenario import Scenario, ScenarioStep
 
 UPSETS = ("interrupt", "revoke")
 
@@ -29,7 +29,7 @@ _SCENARIO = {
 }
 
 
-def sweep(upset: str) -> Iterator[Log]:
+def sweep(upset: str) -> Iterator[RunLog]:
     """One run for each point, until the turn has ended before the upset."""
     scenario, point = Scenario.model_validate(_SCENARIO), 0
     while True:
@@ -51,12 +51,12 @@ async def _direct(director: Director, upset: str, point: int) -> None:
         nonlocal passed
         passed += 1
         if passed == point and log.turns[-1].result is None:
-            director.act(Step(do=upset))
+            director.act(ScenarioStep(do=upset))
 
     await director.play(log.scenario.step)
     loop.before_each(count)
     await director.settle("the retry")
     loop.before_each(None)
-    await director.perform(Step(do="restore"))
+    await director.perform(ScenarioStep(do="restore"))
     log.calm = log.now()
     await director.perform(log.scenario.step[-1])

@@ -4,8 +4,8 @@ from typing import get_args
 
 from voicecache._model.outcomes import Source
 from voicecache.testing._simulation.ahead import is_learned_guess
-from voicecache.testing._simulation.log import NEVER, CallLog, Log, TurnLog
-from voicecache.testing._simulation.scenario import Point, Step
+from voicecache.testing._simulation.log import NEVER, CallLog, RunLog, TurnLog
+from voicecache.testing._simulation.scenario import Point, ScenarioStep
 from voicecache.testing._simulation.stage import Stage
 
 _IN_A_TURN = (*(it for it in get_args(Point) if it != "store purge"), "buffered audio")
@@ -50,7 +50,7 @@ WINDOWS = (
 )
 
 
-def count_step(stage: Stage, step: Step, caller: str, call: CallLog | None) -> None:
+def count_step(stage: Stage, step: ScenarioStep, caller: str, call: CallLog | None) -> None:
     """A barge-in or a revocation counts only if the caller has a turn in progress."""
     points = {it.point for it in stage.activities if caller in it.callers}
     if step.do == "purge":
@@ -63,7 +63,7 @@ def count_step(stage: Stage, step: Step, caller: str, call: CallLog | None) -> N
             stage.log.windows.update(f"{cause} during {it}" for it in _IN_A_TURN if it in points)
 
 
-def count_results(log: Log) -> None:
+def count_results(log: RunLog) -> None:
     windows = log.windows
     for turn in log.turns:
         if turn.result is not None:
@@ -110,7 +110,7 @@ def count_results(log: Log) -> None:
             windows["write outlived its turn"] += request.turn.superseded < request.ended
 
 
-def _count_prepared(log: Log, turn: TurnLog) -> None:
+def _count_prepared(log: RunLog, turn: TurnLog) -> None:
     assert turn.result is not None
     used = {part.kind for part in turn.result.parts if part.source is Source.PREPARED}
     log.windows["prepared reply wasted"] += turn.result.ahead.wasted > 0

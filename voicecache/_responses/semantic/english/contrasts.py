@@ -7,7 +7,7 @@ from typing import NamedTuple
 from voicecache._responses.semantic.english import lexicon as lex
 from voicecache._responses.semantic.english.lexicon import stem
 from voicecache._responses.semantic.english.numerals import is_number
-from voicecache._responses.semantic.english.wording import Wording
+from voicecache._responses.semantic.english.wording import ParsedQuestion
 
 
 class Kind(StrEnum):
@@ -99,7 +99,7 @@ def opposites(word: str) -> set[str]:
     return found
 
 
-def terms(wording: Wording) -> Terms:
+def terms(wording: ParsedQuestion) -> Terms:
     words = (word for word in wording.text.split() if word not in lex.ARTICLES)
     found = tuple(map(_term, words))
     if wording.article == "a" and len(found) <= _LONGEST_DEFINITION:
@@ -107,7 +107,7 @@ def terms(wording: Wording) -> Terms:
     return found
 
 
-def swaps_actor(one: Wording, other: Wording) -> bool:
+def swaps_actor(one: ParsedQuestion, other: ParsedQuestion) -> bool:
     """Whether one is "can I ..." and the other "can you ...", which reading has taken off."""
     own, request = sorted((one, other), key=lambda wording: wording.request)
     return request.request and terms(own) == (_term("can"), _term("i"), *terms(request))

@@ -89,7 +89,7 @@ _TRAILING = re.compile(f"(?<= )(?:{_ADJUNCT})$")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Wording:
+class ParsedQuestion:
     #: Equal for rewordings. Questions with equal keys still have to pass `same`.
     key: str
     #: The question without its courtesies, for the embedder.
@@ -108,7 +108,7 @@ class Wording:
     #: one in "how is the fast train".
     lead: int | None
 
-    def same(self, other: "Wording") -> bool:
+    def same(self, other: "ParsedQuestion") -> bool:
         if self.key != other.key or {self.article, other.article} == {"a", "the"}:
             return False
         if len({self.lead, other.lead} - {None}) > 1:
@@ -124,7 +124,7 @@ class Wording:
         return len(inflected) == 1 and lex.is_past(inflected[0]) == (direct.support == "did")
 
 
-def read(text: str) -> Wording | None:
+def read(text: str) -> ParsedQuestion | None:
     """None where nothing is left to compare, as in "um, hello", or the text is too long."""
     if len(text) > MAX_QUESTION:
         return None
@@ -146,7 +146,9 @@ def read(text: str) -> Wording | None:
     if not words:
         return None
     key = " ".join(["?" if asks else ".", auxiliary, *map(lex.stem, words)])
-    return Wording(key, sentence.strip(), tuple(words), support, indirect, request, article, lead)
+    return ParsedQuestion(
+        key, sentence.strip(), tuple(words), support, indirect, request, article, lead
+    )
 
 
 def _without_courtesies(sentence: str) -> tuple[str, bool, bool]:
