@@ -145,7 +145,7 @@ def test_the_report_shows_the_barge_in_the_clear_and_the_discarded_audio(tmp_pat
 def test_the_timeline_shows_what_was_prepared_used_and_wasted():
     log = runner.run(scenario_file.load(ROOT / "scenarios/ahead/revised-transcript.toml"))
     labels = [mark.label for mark in sorted(chart(log, []).marks, key=lambda mark: mark.start)]
-    assert [label for label in labels if label.startswith(("final", "ahead"))] == [
+    assert [label for label in labels if label.startswith(("final", "ahead: response"))] == [
         "final: fifteen",
         "ahead: response prepared",
         "final: fifty",

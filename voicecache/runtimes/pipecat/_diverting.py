@@ -28,7 +28,7 @@ from pipecat.services.tts_service import TTSService
 from voicecache import ProviderError
 from voicecache._model.events import log_failure
 from voicecache.runtimes.pipecat import _internals
-from voicecache.runtimes.pipecat._requests import Request, ServiceFailed, is_request
+from voicecache.runtimes.pipecat._requests import ServiceFailed, VendorRequest, is_request
 from voicecache.runtimes.pipecat._vendors import Dialect
 
 
@@ -72,7 +72,7 @@ class Resets:
 
 
 class Diverting(_internals.VoiceSeam):
-    _request: Request | None = None
+    _request: VendorRequest | None = None
     _resets: Resets
 
     async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
@@ -107,7 +107,7 @@ class Diverting(_internals.VoiceSeam):
         """Vendors use this for keepalives, and for audio whose message names no context."""
         return self._request.id if self._request else None
 
-    def _request_for(self, context_id: str | None) -> Request | None:
+    def _request_for(self, context_id: str | None) -> VendorRequest | None:
         request = self._request
         if request is None or request.id == context_id:
             return request

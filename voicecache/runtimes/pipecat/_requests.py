@@ -37,7 +37,7 @@ def is_request(context_id: str | None) -> bool:
     return context_id is not None and context_id.startswith(_PREFIX)
 
 
-class Request:
+class VendorRequest:
     """What the service has delivered for one text, in order."""
 
     def __init__(self, service: TTSService, dialect: Dialect, expression: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from voicecache.ports import Audio, Done, SpeechRequest, Word
 from voicecache.runtimes._attributes import digest, options_of, plain
 from voicecache.runtimes.pipecat import _internals
 from voicecache.runtimes.pipecat._diverting import Diverting, Resets
-from voicecache.runtimes.pipecat._requests import Request
+from voicecache.runtimes.pipecat._requests import VendorRequest
 from voicecache.runtimes.pipecat._vendors import dialect_of
 
 
@@ -68,7 +68,7 @@ class ServiceVoice:
         voices, service = self._voices, self._voices.service
         async with voices.alone:
             await service._resets.wait()
-            live = service._request = Request(service, voices.dialect, self.expression)
+            live = service._request = VendorRequest(service, voices.dialect, self.expression)
             live.quiet = self._quiet
             sending = live.task = asyncio.create_task(self._send(request, sentences, live))
             item: Audio | Word | Done | None = None
@@ -87,7 +87,9 @@ class ServiceVoice:
                 sending.cancel()
                 await self._close(live, sending, item if isinstance(item, Done) else None)
 
-    async def _close(self, live: Request, sending: asyncio.Task[None], done: Done | None) -> None:
+    async def _close(
+        self, live: VendorRequest, sending: asyncio.Task[None], done: Done | None
+    ) -> None:
         service = self._voices.service
         try:
             await asyncio.wait([sending])
@@ -100,7 +102,9 @@ class ServiceVoice:
             if live.sent and not (done is not None and done.storable):
                 service._resets.start(live.connection)
 
-    async def _send(self, request: SpeechRequest, texts: AsyncIterator[str], live: Request) -> None:
+    async def _send(
+        self, request: SpeechRequest, texts: AsyncIterator[str], live: VendorRequest
+    ) -> None:
         service, dialect = self._voices.service, self._voices.dialect
         try:
             if dialect.begin is not None:
