@@ -26,7 +26,9 @@ class FirstSound:
         self._latency = latency
 
     async def choose(self, text: AsyncIterable[str]) -> RequestText | None:
-        """Read as much of the text as it takes. None if the reply can start from the cache."""
+        """Read as much of the text as it takes. None if the reply can start from the cache,
+        or if no turn could find the audio.
+        """
         lookup, delay = self._lookup, (await self._latency.loaded()).voice(at_pause=True)
         clauses, locale = lookup.core.settings.clauses, lookup.context.locale
         script = Script(text, Segmenter(clauses=clauses, locale=locale))
@@ -39,7 +41,8 @@ class FirstSound:
         for line in lines:
             line.phrase = await lookup.find_clause(line.clause, report=False)
         passage = RequestText.of(phrases(lines))
-        return None if await self._is_stored(passage) else passage
+        findable = any(phrase.fence for phrase in passage.run)
+        return passage if findable and not await self._is_stored(passage) else None
 
     async def render(self, passage: RequestText, per_call: bool) -> None:
         """The call's `PreparedFills` hold the audio, from its start."""
