@@ -3,11 +3,13 @@
 import asyncio
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from tests.support import context, open_cache, virtual
 from voicecache import Agent, AllowAll, InputError, Sharing, Source
+from voicecache._call.ahead.sounds import DraftVoice
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer
 
 REPLY = "Your table is booked. We will see you on Friday."
@@ -231,3 +233,17 @@ async def test_a_guess_that_was_not_worth_a_first_sound_gets_one_when_it_proves_
         assert desk.rendered == []
         await prepared(call, "Yeah.", seconds=0.25)
         assert (await call.ask("Yeah.")).first_audio == 0
+
+
+@pytest.mark.parametrize("slow_to_cancel", [False, True])
+@virtual
+async def test_a_voice_that_is_slow_to_cancel_is_not_spent_on_a_guess(slow_to_cancel, monkeypatch):
+    drafted = partial(DraftVoice, slow_to_cancel=slow_to_cancel)
+    monkeypatch.setattr("voicecache._conversation.conversation.DraftVoice", drafted)
+    async with open_cache(ahead=0.5) as cache, (desk := Desk(cache)).call() as call:
+        await call.say("We are very glad that you called us today. " * 4)
+        call.expect("yes")
+        await asyncio.sleep(2)
+        assert (FIRST in desk.rendered) != slow_to_cancel
+        await prepared(call, "yes")
+        assert desk.rendered.count(FIRST) == 1

@@ -28,6 +28,8 @@ class DraftVoice:
     format: AudioFormat
     #: What the host does to text on its way to the voice.
     transform: Callable[[AsyncIterable[str]], AsyncIterable[str]] = lambda text: text
+    #: Cancelling a request takes a new connection, for which real speech might have to wait.
+    slow_to_cancel: bool = False
 
 
 class FirstSounds:
@@ -70,7 +72,8 @@ class FirstSounds:
                     await self._idle.wait()
                 if self._is_late(preparation):
                     return
-                if self._pay(preparation, len(passage.text)):
+                risky = voice.slow_to_cancel and preparation.chance < 1
+                if not risky and self._pay(preparation, len(passage.text)):
                     await sound.render(passage, reply.call.hosted)
                     return
             if not await preparation.likelier():

@@ -42,4 +42,9 @@ class PipelineDrafting:
         # A filter may be there to keep something from the vendor.
         if not (isinstance(tts, CachedTTS) and speaks_text_unchanged(tts)):
             return None
-        return DraftVoice(tts._cached.voices.current(quiet=True), AudioFormat(tts.sample_rate))
+        voices = tts._cached.voices
+        return DraftVoice(
+            voices.current(quiet=True),
+            AudioFormat(tts.sample_rate),
+            slow_to_cancel=voices.dialect.reset is not None,
+        )
