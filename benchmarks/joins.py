@@ -44,7 +44,7 @@ def transcribe(
     torch, transformers = importlib.import_module("torch"), importlib.import_module("transformers")
     transformers.logging.set_verbosity_error()
     processor = transformers.WhisperProcessor.from_pretrained(name)
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.bfloat16)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
     # Whisper pads every sound to its window, and has 50 positions for each second of it.
     positions = model.model.encoder.embed_positions.weight[: 50 * window]
     model.model.encoder.embed_positions = torch.nn.Embedding.from_pretrained(positions)
@@ -68,7 +68,7 @@ def transcribe(
             return_tensors="pt",
             max_length=window * WHISPER_RATE,
         ).input_features
-        tokens = model.generate(features.to(model.dtype), language="en", max_new_tokens=64)
+        tokens = model.generate(features, language="en", max_new_tokens=64)
         texts = processor.batch_decode(tokens, skip_special_tokens=True)
         for file, text in zip(batch, texts, strict=True):
             kept[file].write_text(text, encoding="utf-8")

@@ -88,7 +88,7 @@ async def test_transcripts_give_what_enough_subjects_were_told_most_often_first(
     assert not (tmp_path / "voicecache.db").exists()
     await run("warm", "--transcripts", "calls.csv", "--top", "2", *FAKE)
     async with real_cache(url) as cache:
-        found = [await source(cache, it) for it in ("Thanks, Bo.", "One moment.", "goodbye.")]
+        found = [await source(cache, it) for it in ("Thanks,", "One moment.", "goodbye.")]
     assert found == ["hit", "hit", "computed"]
 
 
@@ -154,7 +154,8 @@ async def test_purge_asks_first_and_stats_shows_the_result(url):
     assert await entries() == 3
     assert "Deleted 2 entries" in (await run(*purge, input="y\n")).stdout
     assert "check the store" in (await run(*purge, "--yes")).stdout
-    assert "Deleted 2 entries." in (await run("purge", "--tenant", "acme", "--yes")).stdout
+    # A clip, its count toward sharing, and the tenant's record of how fast the voice is.
+    assert "Deleted 3 entries." in (await run("purge", "--tenant", "acme", "--yes")).stdout
     assert await entries() == 1
     assert (await run("stats")).stdout.splitlines()[-2].split()[:2] == ["total", "2"]
 

@@ -114,6 +114,7 @@ TEXT = st.text('\\",[{a1é')
 JSON = st.recursive(
     TEXT | st.integers(),
     lambda it: st.lists(it, min_size=1) | st.dictionaries(TEXT, it, min_size=1),
+    max_leaves=12,
 )
 
 

@@ -223,7 +223,7 @@ async def test_a_prompt_can_be_sent_with_nothing_reaching_the_pipeline(cache, ve
     line.params = {"enable_metrics": True, "enable_usage_metrics": True}
     async with line.running():
         await line.ask("hi")
-        await asyncio.sleep(0.01)
+        await line.drain()
         line.pushed.clear()
         vendors.reply = lambda body: ["Paying now.", Call("pay")]
         guess = LLMContext([{"role": "user", "content": "pay"}], line.chat.tools)
