@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from voicecache.ports import Audio, Done, Receipts, SpeechRequest, Word
 
 FORMAT = AudioFormat(24000)
 FRAME = FORMAT.bytes_per_second // 50
+SECRET = uuid.uuid4().hex
 
 #: Gives the seconds to the first frame of a sentence.
 Trial = Callable[[str], Awaitable[float]]
@@ -33,8 +34,14 @@ class Voice:
     sentences: Sequence[str]
     seconds: int
     requests: int = 0
-    revision = "tone"
+    #: Keeps apart the clips of caches that share one Redis.
+    revision: str = field(default_factory=lambda: uuid.uuid4().hex)
     word_times = False
+
+    @property
+    def speed(self) -> float:
+        """A clip that is far too long for its text at the voice's speed would not be stored."""
+        return 4 / self.seconds
 
     def audio(self) -> bytes:
         self.requests += 1
@@ -69,7 +76,7 @@ def leased_authority() -> LeasedAuthority:
 async def _filled(voice: Voice, url: str | None) -> AsyncIterator[VoiceCache]:
     """Three subjects have heard each sentence, so a fourth is served the shared entry."""
     settings = Settings(lead=1e6, lookup_timeout=5, **({"memory_bytes": 0} if url else {}))
-    async with VoiceCache(url or "memory://", secret=uuid.uuid4().hex, settings=settings) as cache:
+    async with VoiceCache(url or "memory://", secret=SECRET, settings=settings) as cache:
         for text in voice.sentences:
             for subject in "abc":
                 async with cache.speech.speak(caller(subject), voice, text, format=FORMAT) as said:

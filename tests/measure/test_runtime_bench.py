@@ -6,8 +6,10 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 from voicecache import InputError, Settings
+from voicecache._cli import build
 from voicecache._measure.runtime.caller import HeardTurn
 from voicecache._measure.runtime.dialogue import dialogue
 from voicecache._measure.runtime.ear import RATE, Ear
@@ -163,5 +165,5 @@ def test_working_ahead_from_a_kept_warm_up_shortens_the_wait(calls, tmp_path):
     ],
 )
 def test_options_that_do_not_fit_are_refused(arguments, message):
-    done = bench(*arguments.split())
-    assert done.returncode == 2 and message in done.stderr
+    with pytest.raises(InputError, match=message):
+        CliRunner().invoke(build(), ["bench", *arguments.split()], catch_exceptions=False)
