@@ -52,7 +52,7 @@ async def test_a_users_own_client_works_and_is_left_open(kind, options, redis_ur
             assert await source(cache) == expected
     await client.set("theirs", "1")
     async with real_cache(client) as cache:
-        assert await cache.purge("acme") == 2
+        assert await cache.purge("acme") == 3  # a clip, its count, and the voice's speed
     assert await client.exists("theirs")
     await client.aclose()
 
@@ -80,7 +80,7 @@ async def test_tls_with_a_password(tmp_path):
             async with real_cache(url) as cache:
                 assert await source(cache) == expected
         async with real_cache(url) as cache:
-            assert await cache.purge("acme") == 2
+            assert await cache.purge("acme") == 3  # a clip, its count, and the voice's speed
         with pytest.raises(StoreError, match="refused the user name or the password"):
             async with real_cache(url.replace("pass%2Fword", "wrong")):
                 pass
