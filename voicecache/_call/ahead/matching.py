@@ -14,7 +14,7 @@ from voicecache._model.keys import encode
 from voicecache.ports import Message
 
 
-class Match(NamedTuple):
+class RequestMatch(NamedTuple):
     settings: Hashable
     history: Hashable
     words: Words | None
@@ -22,7 +22,7 @@ class Match(NamedTuple):
     since: Hashable
 
 
-def match(model: Model, prompt: Prompt, wording: Wording) -> Match | None:
+def match(model: Model, prompt: Prompt, wording: Wording) -> RequestMatch | None:
     """Equal for requests that may share a reply. None if a message is more than text."""
     alone = model.alone(prompt)
     prompt = alone or prompt
@@ -32,7 +32,7 @@ def match(model: Model, prompt: Prompt, wording: Wording) -> Match | None:
     asked = max((at for at, it in enumerate(messages) if it.role == "user"), default=-1)
     words = wording.same_as(wording.split(messages[asked].content)) if asked >= 0 else None
     settings = prompt.only([], range(len(prompt.tools))).keyed(without_question=False)
-    return Match(
+    return RequestMatch(
         (model.revision, encode(settings), alone is None),
         _outline(messages[: max(asked, 0)]),
         words,

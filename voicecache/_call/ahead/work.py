@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from voicecache._call.ahead.matching import Match, last_exchange, match
+from voicecache._call.ahead.matching import RequestMatch, last_exchange, match
 from voicecache._call.ahead.preparation import Drafting, Preparation, PreparedStep
 from voicecache._call.ahead.report import Tally
 from voicecache._call.ahead.sounds import FirstSounds
@@ -41,8 +41,8 @@ class WorkAhead:
         self._tasks: set[asyncio.Task[None]] = set()
         self._preparations: dict[Lineage, Preparation] = {}
         #: The steps that were prepared, and those that real turns have asked for, by their match.
-        self._steps: dict[Match | None, PreparedStep] = {}
-        self._claimed: set[Match | None] = set()
+        self._steps: dict[RequestMatch | None, PreparedStep] = {}
+        self._claimed: set[RequestMatch | None] = set()
         self._tally = Tally()
         self._recalled: Recalled | None = None
         #: The request that the caller's words will be added to.
@@ -245,7 +245,7 @@ class WorkAhead:
                 for task in preparation.tasks:
                     task.cancel()
 
-    def _check_drafts(self, same: Match | None, *, matched: bool) -> None:
+    def _check_drafts(self, same: RequestMatch | None, *, matched: bool) -> None:
         """An application that edits each request as its turn begins would only pay twice."""
         if matched:
             self._mismatches = 0
