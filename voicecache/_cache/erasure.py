@@ -15,6 +15,7 @@ from voicecache._guesses import habits
 from voicecache._model.context import checked_name
 from voicecache._model.errors import InputError
 from voicecache._model.keys import BLANK
+from voicecache._model.origin import UNKNOWN
 from voicecache._speech import latencies
 from voicecache._speech.text.normalisation import checked_text
 from voicecache._speech.text.segmenter import segment
@@ -36,7 +37,7 @@ class Erased:
     selected: int = 0
     #: Those that were read and found to match, by kind.
     found: Counter[str] = field(default_factory=Counter)
-    #: Those that could not be ruled out, as they have no origin.
+    #: Those that could not be ruled out, as they have no origin or were imported.
     unknown: int = 0
 
     @property
@@ -141,6 +142,8 @@ class _SubjectSearch:
             if key.kind == "response":
                 self._replies.append(origin.text)
             return True
+        if UNKNOWN in origin.contributors:
+            return None
         is_speech = key.kind in _SPEECH and bool(self._replied.letters)
         return is_speech and self._replied.quotes(SearchText(origin.text))
 
@@ -175,7 +178,7 @@ class _TextSearch:
             return key.topic in self._topics
         if key.kind == "tool" and entry is not None:
             return SearchText(str(entry.value, errors="replace")).holds(self._words)
-        if origin is None:
+        if origin is None or origin.written == UNKNOWN:
             return None
         text = SearchText(origin.text)
         if not (

@@ -20,6 +20,7 @@ from voicecache._guesses.phrases import START, Phrases, Speaker
 from voicecache._guesses.words import Wording, Words
 
 WEIGHTS = 2**15
+MODEL_BYTES = 8 * WEIGHTS
 #: The most candidates before the caller speaks, and for each run of last words after that.
 _AT_FIRST, _LATER = 32, 5
 #: The odds, before any learning, that a partial transcript is whole: without a stop, and with one.
@@ -70,7 +71,9 @@ def cues(said: str, before: str, wording: Wording) -> Sequence[int]:
 
 
 class Guesser:
-    def __init__(self) -> None:
+    def __init__(self, locale: str = "") -> None:
+        #: Its key does not show this, and an export needs it.
+        self.locale = locale
         self.phrases = Phrases()
         #: How many words a new transcript brings, of late.
         self.stride = 1.0
@@ -106,17 +109,26 @@ class Guesser:
             self.stride += (len(words) / (len(lesson.partials) + 1) - self.stride) / 8
 
     def to_bytes(self) -> bytes:
-        rest = json.dumps((self.stride, self.phrases.to_json()), separators=(",", ":"))
-        return b"".join((self._weights, self._squares, rest.encode()))
+        rest = json.dumps((self.stride, self.phrases.to_json(), self.locale), separators=(",", ":"))
+        return self.model + rest.encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Guesser":
-        guesser, size = cls(), 4 * WEIGHTS
-        guesser._weights = array("f", data[:size])
-        guesser._squares = array("f", data[size : 2 * size])
-        guesser.stride, phrases = json.loads(data[2 * size :])
+        stride, phrases, *locale = json.loads(data[MODEL_BYTES:])
+        guesser = cls(*locale)
+        guesser.model, guesser.stride = data[:MODEL_BYTES], stride
         guesser.phrases = Phrases.from_json(phrases)
         return guesser
+
+    @property
+    def model(self) -> bytes:
+        """The weights, and then the sum of squared errors of each, as 32-bit floats."""
+        return b"".join((self._weights, self._squares))
+
+    @model.setter
+    def model(self, data: bytes) -> None:
+        numbers = array("f", data)
+        self._weights, self._squares = numbers[:WEIGHTS], numbers[WEIGHTS:]
 
     def _candidates(self, heard: Partial, wording: Wording) -> list[_Ending]:
         """No two are the same words. The last is "something else"."""

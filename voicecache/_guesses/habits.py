@@ -147,13 +147,13 @@ class Habits:
         if held is not None and not held.fence.void:
             return None if held is doubted else held
         self._recalled.pop(locale, None)
-        digest = self._core.keys.digest((KIND, self._tenant, locale))
-        key = self._key._replace(kind=KIND, digest=digest)
+        key = _key(self._core, self._tenant, locale)
         [found] = await self._core.vault.read_alone([key], [_GUESSER])
         if found.fence is None:
             return None
         stored = found.entry.value if found.entry else b""
         recalled = Recalled(key, found.fence, _decode(stored), crc32(stored), self._now())
+        recalled.guesser.locale = locale
         return self._recalled.setdefault(locale, recalled)
 
     async def _save_if_idle(self) -> None:
@@ -173,12 +173,18 @@ class Habits:
         stored = found.entry.value if found.entry else b""
         if crc32(stored) != recalled.checksum:
             guesser = _decode(stored)
+            guesser.locale = recalled.guesser.locale
             for lesson, speaker in batch:
                 guesser.learn(lesson, speaker)
                 await asyncio.sleep(0)
             recalled.guesser, recalled.checksum = guesser, crc32(stored)
         if saved := await _put(self._core, recalled.key, recalled.guesser, recalled.fence):
             recalled.checksum = crc32(saved)
+
+
+def _key(core: Core, tenant: str, locale: str) -> Key:
+    label = core.keys.tenant(tenant)
+    return Key(label, KIND, BLANK, label, core.keys.digest((KIND, tenant, locale)))
 
 
 def _decode(stored: bytes) -> Guesser:
@@ -212,4 +218,15 @@ async def unlearn(core: Core, key: Key, subject: str) -> bool:
         return False
     guesser = _decode(found.entry.value)
     guesser.phrases.forget(_who(core, key, subject))
+    return await _put(core, key, guesser, found.fence) is not None
+
+
+async def adopt(core: Core, tenant: str, other: Guesser) -> bool:
+    """Store another store's guesser, or add its phrases to the one here. False if that failed."""
+    key = _key(core, tenant, other.locale)
+    [found] = await core.vault.read_alone([key], [_GUESSER])
+    guesser = other
+    if found.entry is not None:
+        guesser = _decode(found.entry.value)
+        guesser.phrases.adopt(other.phrases.counts())
     return await _put(core, key, guesser, found.fence) is not None

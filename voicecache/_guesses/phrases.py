@@ -4,13 +4,14 @@ A phrase is a whole utterance or its last few words. It is counted under a keyed
 words are kept, and guessed, only once enough subjects have said them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from voicecache._fills.audience import add_hearer
 from voicecache._guesses.words import Words
+from voicecache._model.origin import UNKNOWN
 
 #: Stands before an utterance's first word. No word is empty.
 START = ""
@@ -65,19 +66,28 @@ class Phrases:
                     self._keep({it: (n / 2, who) for it, (n, who) in self._known.items()})
             elif speaker.who is not None and max(map(len, phrase)) <= MAX_LETTERS:
                 self._wait(phrase, speaker.who, speaker)
-        if len(self._known) > MAX_KNOWN:
-            latest_first = reversed(self._known.items())
-            commonest = sorted(latest_first, key=lambda it: -it[1][0])[: MAX_KNOWN * 7 // 8]
-            self._keep(dict(reversed(commonest)))
+        self._trim()
         if len(self._waiting) > MAX_WAITING:
             self._waiting = dict(islice(self._waiting.items(), MAX_WAITING // 8, None))
 
     def forget(self, who: str) -> bool:
         """Take out what this subject was among the first to say, and say whether there was any."""
         before = len(self._known) + len(self._waiting)
-        self._keep({it: row for it, row in self._known.items() if who not in row[1].split()})
+        theirs = {who, UNKNOWN}
+        self._keep({it: row for it, row in self._known.items() if not theirs & {*row[1].split()}})
         self._waiting = {it: row for it, row in self._waiting.items() if who not in row.split()}
         return len(self._known) + len(self._waiting) < before
+
+    def counts(self) -> dict[Words, float]:
+        """The known phrases, without who said them."""
+        return {phrase: count for phrase, (count, _) in self._known.items()}
+
+    def adopt(self, counts: Mapping[Words, float]) -> None:
+        """Add phrases that another store knows. Any subject may have been the first to say them."""
+        for phrase, count in counts.items():
+            if phrase not in self._known:
+                self._know(phrase, count, UNKNOWN)
+        self._trim()
 
     def to_json(self) -> Any:
         return {" ".join(phrase): row for phrase, row in self._known.items()}, self._waiting
@@ -97,6 +107,12 @@ class Phrases:
             self._know(phrase, len(subjects), " ".join(subjects))
         else:
             self._waiting[digest] = " ".join(subjects)
+
+    def _trim(self) -> None:
+        if len(self._known) > MAX_KNOWN:
+            latest_first = reversed(self._known.items())
+            commonest = sorted(latest_first, key=lambda it: -it[1][0])[: MAX_KNOWN * 7 // 8]
+            self._keep(dict(reversed(commonest)))
 
     def _know(self, phrase: Words, count: float, subjects: str) -> None:
         self._known[phrase] = count, subjects

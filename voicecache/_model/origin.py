@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 from voicecache.ports import Key
 
+#: In place of the contributors or the written form of an imported entry, which no archive holds.
+#: It stands for every subject, or for every text.
+UNKNOWN = "*"
+
 
 class Origin(NamedTuple):
     """Sealed beside a value. An entry without one may hold any words, and be due to anyone."""
