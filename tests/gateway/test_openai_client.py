@@ -3,12 +3,9 @@
 import openai
 import pytest
 
+from tests.gateway.hosted import client_of
 from tests.gateway.support import chat, front, speech
 from tests.vendors import Call, words
-
-
-def client_of(proxy, key="key-1"):
-    return openai.AsyncOpenAI(base_url=f"{proxy.url}/v1", api_key=key, max_retries=0)
 
 
 async def reply(client, streamed, request):

@@ -66,7 +66,7 @@ async def test_the_upstream_gets_the_gateways_key_and_nothing_of_the_clients():
 @pytest.mark.parametrize("status", [400, 429, 503])
 async def test_an_upstream_error_keeps_its_status_body_and_retry_headers(status):
     retry = {"Retry-After": "7", "retry-after-ms": "6500", "x-should-retry": "true"}
-    body = b'{"error": {"message": "later"}}'
+    body = b'{"error": {"message": "later", "type": "busy", "param": null, "code": "7"}}'
     async with behind(answering(body, "application/json", status=status, headers=retry)) as proxy:
         for request in [(SPEECH, speech()), (CHAT, chat(stream=True))] * 2:
             reply = await proxy.send(*request)

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
+from voicecache._config.providers import ForwardedSection
 from voicecache._config.section import ConfigName, Located, Section
 from voicecache._model.context import MAX_ITEMS, Context, canonical_locale
 
@@ -77,6 +78,8 @@ class PrincipalSection(Party):
     may_share: bool = False
     #: Unset, it may if the gateway has no other tenant, whose traffic the totals would show.
     may_read_metrics: bool | None = None
+    #: The tools that change nothing, so that a reply which only calls these may be stored.
+    read_tools: Annotated[frozenset[ConfigName], Field(max_length=MAX_ITEMS)] = frozenset()
     #: Misses and calls that may be open at once. As many hits may be too.
     concurrency: Annotated[int, Field(ge=1)] = 512
 
@@ -115,6 +118,8 @@ class GatewayFields(Section):
     principals: tuple[PrincipalSection, ...] = ()
     conversation: ConversationSection | None = None
     twilio: TwilioSection | None = None
+    transcription: ForwardedSection | None = None
+    embeddings: ForwardedSection | None = None
     max_body: Annotated[int, Field(ge=1024, le=64 * 2**20)] = 4 * 2**20
     #: Bytes held for each of three uses: waiting misses, answers to be stored, and all else.
     max_buffered: Annotated[int, Field(ge=2**20)] = 64 * 2**20

@@ -1,8 +1,8 @@
-"""The `[speech]` and `[chat]` tables, and the providers that they describe."""
+"""The tables that name an upstream, and the providers that they describe."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
@@ -23,15 +23,25 @@ def _checked_url(url: str) -> str:
 Url = Annotated[str, AfterValidator(_checked_url)]
 
 
-class _Upstream(Section):
+class _Server(Section):
     api_key: SecretStr | None = None
-    #: Further fields of each request that voicecache itself makes.
-    options: dict[str, Any] = Field(default_factory=dict, repr=False)
     timeout: Annotated[float, Field(gt=0)] = 15.0
 
     @property
     def key(self) -> str | None:
         return self.api_key.get_secret_value() if self.api_key else None
+
+
+class ForwardedSection(_Server):
+    """An OpenAI-compatible endpoint whose answers the gateway passes on, and never stores."""
+
+    url: Url = Field(repr=False)
+    revision: ClassVar[None] = None
+
+
+class _Upstream(_Server):
+    #: Further fields of each request that voicecache itself makes.
+    options: dict[str, Any] = Field(default_factory=dict, repr=False)
 
 
 class SpeechSection(_Upstream):

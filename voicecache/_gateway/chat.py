@@ -1,6 +1,8 @@
 """`POST /v1/chat/completions`. An entry is one whole reply, whether or not it was streamed."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, NotRequired
 
 from pydantic import AfterValidator, Field
@@ -50,10 +52,21 @@ class ChatShape(Shape):
 
 
 def chat_exchange(
-    core: Core, upstream: Upstream, context: Context, sharing: Sharing, fields: dict[str, Any]
+    core: Core,
+    upstream: Upstream,
+    context: Context,
+    sharing: Sharing,
+    fields: dict[str, Any],
+    reads: frozenset[str],
 ) -> Exchange:
     streaming, include_usage = bool(fields.get("stream")), wants_usage(fields)
-    expected = ExpectedReply(fields)
+    storable = partial(is_storable, expected=ExpectedReply(fields), reads=reads)
+    question, keys = last_question(fields["messages"]), []
+    if sharing is not Sharing.NONE:
+        digest = chat_fingerprint(fields, sharing)
+        request = (digest, sorted(reads)) if reads else digest
+        forms = [fields.get("stream_options")] if streaming else []
+        keys = reply_keys(core, upstream, context, sharing, question, request, forms)
 
     def replay(answer: UpstreamAnswer) -> UpstreamAnswer:
         if not streaming or answer.is_stream:
@@ -66,11 +79,11 @@ def chat_exchange(
         upstream=upstream,
         path="chat/completions",
         body=to_json(fields),
-        keys=[] if sharing is Sharing.NONE else _keys(core, upstream, context, sharing, fields),
+        keys=keys,
         ttl=core.settings.response_ttl,
-        text=last_question(fields) or "",
+        text=question,
         inspect=lambda kind: (
-            _Streamed(expected, streaming) if kind == EVENT_STREAM else _Whole(expected)
+            _Streamed(storable, streaming) if kind == EVENT_STREAM else _Whole(storable)
         ),
         replay=replay,
         shared_in_flight=not offers_tools(fields),
@@ -86,27 +99,30 @@ def offers_tools(fields: dict[str, Any]) -> bool:
     return bool(fields.get("tools") or fields.get("functions"))
 
 
-def last_question(fields: dict[str, Any]) -> str | None:
+def last_question(messages: list[dict[str, Any]]) -> str:
     """The text of the user's latest message, by which a purge finds the entry."""
-    asked = (each.get("content") for each in reversed(fields["messages"]) if each["role"] == "user")
+    asked = (each.get("content") for each in reversed(messages) if each.get("role") == "user")
     content = next(asked, None)
     if isinstance(content, list):
         texts = (part.get("text") for part in content if isinstance(part, dict))
         return " ".join(text for text in texts if isinstance(text, str))
-    return content
+    return content if isinstance(content, str) else ""
 
 
-def _keys(
-    core: Core, upstream: Upstream, context: Context, sharing: Sharing, fields: dict[str, Any]
+def reply_keys(
+    core: Core,
+    upstream: Upstream,
+    context: Context,
+    sharing: Sharing,
+    question: str,
+    request: object,
+    forms: Iterable[object],
 ) -> list[Key]:
-    """The key of the reply, and for a stream also the key of its exact events."""
-    question = last_question(fields)
-    topic = core.keys.text_topic(context.tenant, question or "")
+    """The key of the reply, and then the key of its exact bytes in each of `forms`."""
+    topic = core.keys.text_topic(context.tenant, question)
     access = sorted(context.permissions), context.locale, context.source_revision
-    reply = "proxy", access, upstream.identity, chat_fingerprint(fields, sharing)
-    contents: list[object] = [reply]
-    if fields.get("stream"):
-        contents.append((*reply, fields.get("stream_options")))
+    reply = "proxy", access, upstream.identity, request
+    contents = [reply, *((*reply, form) for form in forms)]
     return [core.keys.scoped(context, "response", sharing, topic, each) for each in contents]
 
 
@@ -114,30 +130,39 @@ def chat_fingerprint(fields: dict[str, Any], sharing: Sharing) -> str:
     return fingerprint(fields | {"messages": without_call_ids(fields["messages"])}, sharing, FORM)
 
 
-def _is_storable(completion: Any, expected: ExpectedReply) -> bool:
-    """The gateway cannot tell a read from a write, so it stores no proposal."""
-    return expected.is_met_by(completion) and not any(
-        choice["message"].get("tool_calls") for choice in completion["choices"]
+def is_storable(completion: Any, expected: ExpectedReply, reads: frozenset[str]) -> bool:
+    """A tool that is not declared a read may write, so a reply that proposes one is not stored."""
+    return expected.is_met_by(completion) and all(
+        _is_read(call, reads)
+        for choice in completion["choices"]
+        for call in choice["message"].get("tool_calls") or ()
     )
 
 
+def _is_read(call: object, reads: frozenset[str]) -> bool:
+    match call:
+        case {"function": {"name": str(name), "arguments": str(arguments)}}:
+            return name in reads and isinstance(parsed(arguments or "{}"), dict)
+    return False
+
+
 class _Whole:
-    def __init__(self, expected: ExpectedReply) -> None:
-        self._expected = expected
+    def __init__(self, storable: Callable[[Any], bool]) -> None:
+        self._storable = storable
 
     def feed(self, data: bytes) -> bool:
         return False
 
     def verdict(self, answer: UpstreamAnswer, framed: bool) -> UpstreamAnswer | None:
         completion = parsed(answer.body)
-        if not _is_storable(completion, self._expected):
+        if not self._storable(completion):
             return None
         return replace(answer, amount=total_tokens(completion))
 
 
 class _Streamed:
-    def __init__(self, expected: ExpectedReply, wanted: bool) -> None:
-        self._expected = expected
+    def __init__(self, storable: Callable[[Any], bool], wanted: bool) -> None:
+        self._storable = storable
         self._wanted = wanted
         self._reader = EventReader()
         self._assembly = Assembly()
@@ -149,7 +174,7 @@ class _Streamed:
 
     def verdict(self, answer: UpstreamAnswer, framed: bool) -> UpstreamAnswer | None:
         completion = self._assembly.completion()
-        if self._assembly.failed or not (self._wanted and _is_storable(completion, self._expected)):
+        if self._assembly.failed or not (self._wanted and self._storable(completion)):
             return None
         tokens = total_tokens(completion)
         if self._assembly.lossless:

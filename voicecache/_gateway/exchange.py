@@ -7,6 +7,7 @@ from typing import Protocol
 
 from aiohttp import web
 
+from voicecache._gateway.problems import UpstreamProblem
 from voicecache._gateway.upstream import Upstream
 from voicecache._openai.events import EVENT_STREAM
 from voicecache._storage.vault import Codec
@@ -71,8 +72,9 @@ class Exchange:
     inspect: Callable[[str], Inspection]
     #: A slow check of a whole answer. It runs in a thread, once the client has the answer.
     fit: Callable[[UpstreamAnswer], bool] | None = None
-    #: Puts a stored answer into the form that this request expects.
-    replay: Callable[[UpstreamAnswer], UpstreamAnswer] = lambda answer: answer
+    #: Puts a stored answer into the form that this request expects. None if it will not do.
+    replay: Callable[[UpstreamAnswer], UpstreamAnswer | None] = lambda answer: answer
+    on_refused: Callable[[UpstreamProblem], None] = lambda problem: None
     shared_in_flight: bool = True
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -9,7 +10,10 @@ from aiohttp.typedefs import Handler
 from voicecache._model.errors import InputError, ProviderError, Refused, VoiceCacheError
 from voicecache._model.events import log_failure
 from voicecache._model.outcomes import Outcome
+from voicecache._openai.events import parsed
 
+#: The characters of an upstream's error page that become the message.
+MAX_QUOTED = 2000
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -26,6 +30,9 @@ class Problem(VoiceCacheError):
             self.headers["Retry-After"] = "1"
 
     def response(self) -> web.Response:
+        return web.json_response(self._shaped(), status=self.status, headers=self.headers)
+
+    def _shaped(self) -> dict[str, Any]:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
         error = {
             "message": str(self),
@@ -33,22 +40,30 @@ class Problem(VoiceCacheError):
             "param": self.param,
             "code": self.code,
         }
-        return web.json_response({"error": error}, status=self.status, headers=self.headers)
+        return {"error": error}
 
 
 class UpstreamProblem(Problem):
-    """The upstream's own refusal, to be passed on."""
+    """The upstream's own refusal. Its body is passed on, in OpenAI's shape."""
 
     def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         super().__init__(status, "upstream_error", f"the upstream answered with status {status}")
         self.headers = dict(headers)
         self._body = body
 
-    def response(self) -> web.Response:
-        if self._body:
-            return web.Response(status=self.status, headers=self.headers, body=self._body)
-        self.headers.pop("Content-Type", None)
-        return super().response()
+    def mentions(self, text: str) -> bool:
+        return text.encode() in self._body
+
+    def _shaped(self) -> dict[str, Any]:
+        ours, theirs = super()._shaped()["error"], parsed(self._body)
+        said = self._body.decode(errors="replace").strip()[:MAX_QUOTED]
+        match theirs:
+            case {"error": {"message": str()} as error}:
+                return {**theirs, "error": ours | error}
+            case {"error": str(text)} | {"message": str(text)} | {"detail": str(text)}:
+                said = text
+        others = theirs if isinstance(theirs, dict) else {}
+        return others | {"error": ours | {"message": said or str(self)}}
 
 
 def as_problem(error: Exception) -> Problem:

@@ -4,9 +4,8 @@ import asyncio
 import weakref
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
-
-from aiohttp import ClientResponse
 
 from voicecache._fills.capacity import Quota
 from voicecache._fills.core import Core
@@ -15,9 +14,10 @@ from voicecache._fills.slot import Slot
 from voicecache._gateway.admission import ByteClaim
 from voicecache._gateway.delivery import Delivery, cache_status
 from voicecache._gateway.exchange import ANSWER, MAX_ANSWER, Exchange, UpstreamAnswer
+from voicecache._gateway.problems import UpstreamProblem
+from voicecache._gateway.upstream import live_headers, passed_on
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Source
-from voicecache._openai.events import EVENT_STREAM
 from voicecache._openai.http import is_framed, read_body
 from voicecache._storage.vault import Entry
 from voicecache.ports import Done, Key
@@ -51,20 +51,26 @@ class Relay:
                 await asyncio.wait([storing], timeout=core.vault.store.lookup_timeout)
             await slot.look_up(exchange.keys)
             if slot.entry and max(0, core.clock() - slot.entry.created) < max_age:
-                if delivery.reservation.memory.grow(len(slot.entry.value.body)):
-                    await _send_stored(core, exchange, slot.entry, delivery)
+                if (answer := exchange.replay(slot.entry.value)) is None:
+                    status = "fwd=stale"
+                elif delivery.reservation.memory.grow(len(answer.body)):
+                    await _send_stored(core, exchange, replace(slot.entry, value=answer), delivery)
                     return
-                # From the upstream it can be sent in pieces, at the client's pace.
-                slot.fence, status = None, "fwd=miss; detail=memory"
+                else:
+                    # From the upstream it can be sent in pieces, at the client's pace.
+                    slot.fence, status = None, "fwd=miss; detail=memory"
             elif slot.entry or not max_age:
                 status = "fwd=request"
-            slot.entry = None  # which would stay in memory for as long as the fill
+            slot.entry = answer = None  # which would stay in memory for as long as the fill
         delivery.reservation.forward()
         reader = self._open(slot, exchange, max_age)
         try:
             delivery.on_revoked = reader.close
             delivery.status = status or cache_status(reader.source, slot.outcome)
             await _send_live(reader, delivery)
+        except UpstreamProblem as problem:
+            exchange.on_refused(problem)
+            raise
         finally:
             reader.close()
             self._release_if_unused(reader.fill)
@@ -94,7 +100,7 @@ class Relay:
 async def _send_stored(
     core: Core, exchange: Exchange, entry: Entry[UpstreamAnswer], delivery: Delivery
 ) -> None:
-    answer, now = exchange.replay(entry.value), core.clock()
+    answer, now = entry.value, core.clock()
     delivery.status = f"hit; ttl={int(entry.expires - now)}"
     delivery.expires = entry.expires
     delivery.describe({**answer.headers, "Age": str(max(0, int(now - entry.created)))})
@@ -152,11 +158,8 @@ class _Fetch:
         exchange, claim, collecting = self._exchange, self._claim, True
         async with exchange.upstream.send(exchange.path, exchange.body) as response:
             inspection = exchange.inspect(response.content_type)
-            headers = _passed_on(response, "Content-Type", "Content-Disposition")
-            live = headers | _passed_on(response, "X-Request-Id")
-            if response.content_type != EVENT_STREAM and "Content-Encoding" not in response.headers:
-                live |= _passed_on(response, "Content-Length")
-            yield live
+            headers = passed_on(response, "Content-Type", "Content-Disposition")
+            yield live_headers(response)
             async for data in read_body(response, exchange.upstream.silence):
                 collecting = collecting and claim.grow(len(data))
                 yield data
@@ -200,7 +203,3 @@ class _Fetch:
                 return None
             text += "\n" + answer.body.decode(errors="replace")
         return text
-
-
-def _passed_on(response: ClientResponse, *names: str) -> dict[str, str]:
-    return {name: response.headers[name] for name in names if name in response.headers}

@@ -14,6 +14,7 @@ from voicecache._config.gateway import split_address
 from voicecache._gateway.admission import AdmissionControl
 from voicecache._gateway.application import Application, open_application
 from voicecache._gateway.calls import Calls
+from voicecache._gateway.intake import Intake
 from voicecache._gateway.metrics import Metrics
 from voicecache._gateway.problems import explain
 from voicecache._gateway.proxy import Proxy
@@ -87,7 +88,8 @@ async def open_gateway(
         admission = AdmissionControl(config)
         metrics = Metrics(admission)
         cache = await stack.enter_async_context(_with_lead(config).open_cache(metrics.on_event))
-        proxy = Proxy(admission, cache, await stack.enter_async_context(open_session()))
+        intake = Intake(admission, cache)
+        proxy = Proxy(intake, await stack.enter_async_context(open_session()))
         opened = await application(config, cache, stack)
         calls = (
             Calls(admission, opened, config.conversation)

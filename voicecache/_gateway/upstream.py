@@ -1,5 +1,7 @@
 """The server behind a proxy route. It gets the gateway's key and none of the client's headers."""
 
+import hashlib
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
@@ -7,15 +9,17 @@ from functools import cache
 import aiohttp
 from yarl import URL
 
-from voicecache._config.providers import ChatSection, SpeechSection
+from voicecache._config.providers import ChatSection, ForwardedSection, SpeechSection
 from voicecache._gateway.problems import Problem, UpstreamProblem
+from voicecache._openai.events import EVENT_STREAM
 from voicecache._openai.http import deadlines, reusing
 
 CONNECT_TIMEOUT = 10.0
 #: Longer than a provider's default, as a reply that is not streamed comes all at once.
 SILENCE = 120.0
 MAX_ERROR = 64 * 1024
-_ERROR_HEADERS = ("Content-Type", "Retry-After", "Retry-After-Ms", "X-Should-Retry", "X-Request-Id")
+MAX_FORGOTTEN = 1024
+_ERROR_HEADERS = ("Retry-After", "Retry-After-Ms", "X-Should-Retry", "X-Request-Id")
 
 
 def open_session() -> aiohttp.ClientSession:
@@ -26,14 +30,28 @@ def open_session() -> aiohttp.ClientSession:
     )
 
 
+def passed_on(response: aiohttp.ClientResponse, *names: str) -> dict[str, str]:
+    return {name: response.headers[name] for name in names if name in response.headers}
+
+
+def live_headers(response: aiohttp.ClientResponse) -> dict[str, str]:
+    """The headers that a client gets with an answer that comes straight from the upstream."""
+    headers = passed_on(response, "Content-Type", "Content-Disposition", "X-Request-Id")
+    if response.content_type != EVENT_STREAM and "Content-Encoding" not in response.headers:
+        headers |= passed_on(response, "Content-Length")
+    return headers
+
+
 class Upstream:
-    def __init__(self, session: aiohttp.ClientSession, config: ChatSection | SpeechSection) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, config: ChatSection | SpeechSection | ForwardedSection
+    ) -> None:
         self._session = session
         url = URL(config.url or "")
         self._address = cache(lambda path: (url / path).with_query(url.query))
         self._key = key = config.key
         self.silence = silence = config.timeout if "timeout" in config.model_fields_set else SILENCE
-        self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        self._headers = {"Accept-Encoding": "identity"}
         if key:
             self._headers["Authorization"] = f"Bearer {key}"
         self._timeout = deadlines(CONNECT_TIMEOUT, silence)
@@ -41,16 +59,28 @@ class Upstream:
         self.patience = CONNECT_TIMEOUT + silence + 1
         #: Who answers, as it enters keys.
         self.identity = config.revision, str(url.with_user(None)).rstrip("/")
+        #: Stands for the gateway's account there, to which the ids that it hands out belong.
+        self.account = hashlib.sha256(repr((key, url.user)).encode()).hexdigest()
+        self._forgotten: deque[int] = deque(maxlen=MAX_FORGOTTEN)
+
+    def note_forgotten(self, response_id: str) -> None:
+        """It has refused to go on from this response. The id is a client's, of any length."""
+        self._forgotten.append(hash(response_id))
+
+    def has_forgotten(self, response_id: str) -> bool:
+        return hash(response_id) in self._forgotten
 
     @asynccontextmanager
-    async def send(self, path: str, body: bytes | None) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def send(
+        self, path: str, body: bytes | None, content_type: str = "application/json"
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A response with status 200. There is no retry: that is the client's decision."""
         try:
             response = await self._session.request(
                 "GET" if body is None else "POST",
                 self._address(path),
                 data=body,
-                headers=self._headers,
+                headers=self._headers | {"Content-Type": content_type},
                 timeout=self._timeout,
                 allow_redirects=False,
             )
@@ -68,7 +98,7 @@ class Upstream:
         status = response.status
         if status < 400:
             return Problem(502, "upstream_failed", f"the upstream answered with status {status}")
-        headers = {it: response.headers[it] for it in _ERROR_HEADERS if it in response.headers}
+        headers = passed_on(response, *_ERROR_HEADERS)
         body = b""
         while len(body) <= MAX_ERROR and (data := await response.content.readany()):
             body += data

@@ -33,7 +33,10 @@ def as_stream(completion: Mapping[str, Any], include_usage: bool) -> bytes:
     for place, choice in enumerate(completion["choices"]):
         rest = {"index": place} | {k: v for k, v in choice.items() if k != "message"}
         said = {"index": rest["index"], "logprobs": rest.pop("logprobs", None)}
-        events.append(chunk_event(completion, choice["message"], said))
+        delta = choice["message"]
+        if calls := delta.get("tool_calls"):
+            delta = delta | {"tool_calls": [it | {"index": at} for at, it in enumerate(calls)]}
+        events.append(chunk_event(completion, delta, said))
         events.append(chunk_event(completion, {}, rest))
     return b"".join(events) + last_events(completion, include_usage)
 

@@ -1,0 +1,117 @@
+"""`POST /v1/responses`, under chat's rules. An entry is one whole response, streamed or not.
+
+A hit repeats the stored `id`, which a client may go on from with `previous_response_id`. The vendor
+holds an equal request under that id, provided that it was told to store it, under the same account,
+and has not forgotten it since. So the first two are keyed, and the third is learnt from a refusal.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from voicecache._fills.core import Core
+from voicecache._gateway.bodies import Shape, fingerprint, to_json
+from voicecache._gateway.chat import is_storable, last_question, offers_tools, reply_keys
+from voicecache._gateway.exchange import Exchange, UpstreamAnswer
+from voicecache._gateway.problems import UpstreamProblem
+from voicecache._gateway.upstream import Upstream
+from voicecache._model.context import Context
+from voicecache._model.outcomes import Sharing
+from voicecache._openai.completions import total_tokens
+from voicecache._openai.events import EVENT_STREAM, EventReader, parsed
+from voicecache._openai.expectation import ExpectedReply
+from voicecache._openai.requests import FORM, is_echoed, without_call_ids
+from voicecache._openai.responses import (
+    RETENTION,
+    ResponseAssembly,
+    as_chat_request,
+    as_completion,
+    as_events,
+    input_items,
+    is_self_contained,
+)
+
+_Objects = Annotated[list[dict[str, Any]], Field(fail_fast=True)]
+_JSON = {"Content-Type": "application/json"}
+
+
+class ResponsesShape(Shape):
+    model: str | None = None
+    input: str | _Objects | None = None
+    previous_response_id: str | None = None
+    stream: bool | None = None
+    store: bool | None = None
+    tools: _Objects | None = None
+    text: dict[str, Any] | None = None
+
+
+def responses_exchange(
+    core: Core,
+    upstream: Upstream,
+    context: Context,
+    sharing: Sharing,
+    fields: dict[str, Any],
+    reads: frozenset[str],
+) -> Exchange:
+    streaming, items = bool(fields.get("stream")), input_items(fields)
+    previous, question = fields.get("previous_response_id"), last_question(items)
+    echoed = to_json({name: value for name, value in fields.items() if is_echoed(name)})
+    storable = partial(is_storable, expected=ExpectedReply(as_chat_request(fields)), reads=reads)
+    keys = []
+    if sharing is not Sharing.NONE and is_self_contained(fields):
+        keyed = fields | {"input": without_call_ids(items, ("id", "call_id"))}
+        kept_by = upstream.account, fields.get("store") is not False
+        request = "responses", kept_by, sorted(reads), fingerprint(keyed, sharing, FORM)
+        # Requests in flight share the upstream's very bytes, and those repeat these fields.
+        form = streaming, fields.get("stream_options"), echoed.decode()
+        keys = reply_keys(core, upstream, context, sharing, question, request, [form])
+
+    def replay(answer: UpstreamAnswer) -> UpstreamAnswer | None:
+        response = parsed(answer.body) | parsed(echoed)
+        if upstream.has_forgotten(str(response.get("id"))):
+            return None
+        if streaming:
+            return replace(answer, headers={"Content-Type": EVENT_STREAM}, body=as_events(response))
+        return replace(answer, body=to_json(response))
+
+    def refused(problem: UpstreamProblem) -> None:
+        if previous and problem.status in (400, 404) and problem.mentions(previous):
+            upstream.note_forgotten(previous)
+
+    return Exchange(
+        kind="response",
+        upstream=upstream,
+        path="responses",
+        body=to_json(fields),
+        keys=keys,
+        ttl=min(core.settings.response_ttl, RETENTION / 2),
+        text=question,
+        inspect=lambda kind: _Response(storable, streamed=kind == EVENT_STREAM),
+        replay=replay,
+        on_refused=refused,
+        shared_in_flight=not offers_tools(fields),
+    )
+
+
+class _Response:
+    def __init__(self, storable: Callable[[Any], bool], streamed: bool) -> None:
+        self._storable = storable
+        self._streamed = streamed
+        self._reader = EventReader()
+        self._assembly = ResponseAssembly()
+
+    def feed(self, data: bytes) -> bool:
+        for chunk in self._reader.feed(data) if self._streamed else ():
+            self._assembly.add(chunk)
+        return self._assembly.ended
+
+    def verdict(self, answer: UpstreamAnswer, framed: bool) -> UpstreamAnswer | None:
+        response = self._assembly.response() if self._streamed else parsed(answer.body)
+        if not self._storable(as_completion(response)):
+            return None
+        # What the first client said of itself and its end user must not reach the next one.
+        blanks = dict.fromkeys(filter(is_echoed, response)) | {"metadata": {}}
+        return UpstreamAnswer(_JSON, to_json(response | blanks), total_tokens(response))
