@@ -1,8 +1,9 @@
-"""Runs the Python examples of the manual."""
+"""Finds and runs the examples of the manual."""
 
 import ast
 import inspect
 import re
+import shlex
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -12,6 +13,14 @@ def blocks(page):
     """The Python blocks of a page, given by its path from the project's root."""
     text = (ROOT / page).read_text(encoding="utf-8")
     return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    """The words of each line in a page's shell blocks."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    scripts = re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    lines = "".join(scripts).replace("\\\n", " ").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
 async def run_block(code, **names):

@@ -4,14 +4,18 @@ import re
 from types import SimpleNamespace
 
 import pytest
+import typer
 
-from tests.docs_examples import ROOT, blocks, run_block
+from tests.docs_examples import ROOT, blocks, commands, run_block
 from tests.support import context, open_cache, speak, virtual
 from voicecache import Agent, AllowAll, Verdict, VoiceCache
+from voicecache._cli import build
 from voicecache.ports import Done, ToolCall
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, heard_words
 
-CALL, AUTHORITY, TOOLS = blocks("docs/conversations.md")
+PAGES = ["README.md", *sorted(f"docs/{it.name}" for it in ROOT.glob("docs/*.md"))]
+CALL, BARGE_IN, TOOLS = blocks("docs/conversations.md")
+(AUTHORITY,) = blocks("docs/calls.md")
 SPEECH, RESPONSES, RESULTS = blocks("docs/caches.md")
 PIPER, OPENAI, OWN = blocks("docs/providers.md")
 
@@ -25,9 +29,19 @@ def returning(value):
 
 async def test_the_conversation(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    llm, sink = FakeResponder(lambda request: "Ten pounds."), FakeSink()
+    llm, sink = FakeResponder(lambda request: "At nine."), FakeSink()
     names = await run_block(CALL, llm=llm, tts=FakeSynthesizer(delay=0), sink=sink)
-    assert (sink.heard, names["result"].outcome) == ("Thanks for calling.", "interrupted")
+    assert (sink.heard, names["result"].outcome) == ("Thanks for calling. At nine.", "completed")
+
+
+@virtual
+async def test_the_barge_in():
+    llm, sink = FakeResponder(lambda request: "Ten pounds."), FakeSink()
+    async with open_cache() as cache:
+        agent = Agent(cache, responder=llm, synthesizer=FakeSynthesizer(), authority=AllowAll())
+        async with agent.conversation(context(), sink) as conversation:
+            names = await run_block(BARGE_IN, conversation=conversation)
+    assert (sink.heard, names["result"].outcome) == ("", "interrupted")
 
 
 @virtual
@@ -49,16 +63,17 @@ async def test_the_tools():
             ToolCall(name="pay", arguments='{"cents":5}'),
         ]
 
-    names = await run_block(TOOLS, bank=SimpleNamespace(balance=returning(9), pay=returning("ok")))
     async with open_cache() as cache:
-        agent = Agent(
-            cache,
-            responder=FakeResponder(script),
-            synthesizer=FakeSynthesizer(),
-            authority=AllowAll(),
-            tools=[names["balance"], names["pay"]],
+        names = await run_block(
+            TOOLS,
+            bank=SimpleNamespace(balance=returning(9), pay=returning("ok")),
+            Agent=Agent,
+            AllowAll=AllowAll,
+            cache=cache,
+            llm=FakeResponder(script),
+            tts=FakeSynthesizer(),
         )
-        async with agent.conversation(context(), FakeSink()) as call:
+        async with names["agent"].conversation(context(), FakeSink()) as call:
             assert (await call.ask("no")).writes == ()
             assert (await call.ask("yes")).writes[0].value == "ok"
 
@@ -100,13 +115,31 @@ async def test_the_providers():
         assert len((await speak(cache, context(), voice, "Hello."))[1]) == 5
 
 
-def test_the_readme_shows_the_five_lines_that_the_runtimes_tests_run():
-    assert blocks("README.md") == [blocks("docs/pipecat.md")[0], blocks("docs/livekit.md")[0]]
+def test_the_readme_shows_only_python_that_the_runtimes_tests_run():
+    tested = blocks("docs/pipecat.md") + blocks("docs/livekit.md") + [CALL]
+    assert [it for it in blocks("README.md") if it not in tested] == []
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda it: it.name
-)
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_has_the_options_and_targets_that_it_is_shown_with(page):
+    makefile = (ROOT / "Makefile").read_text(encoding="utf-8")
+    for program, *words in commands(page):
+        if program == "make":
+            assert f"\n{words[0]}:" in makefile
+        elif program.endswith("voicecache"):
+            command = typer.main.get_command(build())
+            while hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            known = {name for it in command.params for name in it.opts + it.secondary_opts}
+            assert {it for it in words if it.startswith("--")} <= known
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page for page in PAGES[1:] if f"]({page})" not in readme] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / it for it in PAGES], ids=PAGES)
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text(encoding="utf-8")):
         name, _, anchor = target.partition("#")

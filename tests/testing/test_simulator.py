@@ -74,7 +74,7 @@ def test_a_mutant_is_caught(name, monkeypatch):
 def test_each_invariant_has_a_mutant_and_stands_in_the_manual():
     page = (ROOT / "docs/guarantees.md").read_text(encoding="utf-8")
     assert {mutant.invariant for mutant in MUTANTS.values()} == set(INVARIANTS)
-    assert [it for number, it in INVARIANTS.items() if f"| {number} | {it} |" not in page] == []
+    assert [it for number, it in INVARIANTS.items() if f"{number}. {it}" not in page] == []
 
 
 def test_a_failure_prints_a_seed_that_fails_alone_in_the_same_way(monkeypatch):

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 from livekit import plugins
-from livekit.agents import Agent, AgentSession, function_tool
+from livekit.agents import NOT_GIVEN, Agent, AgentSession, function_tool
 
-from tests.docs_examples import ROOT, blocks, run_block
+from tests.docs_examples import ROOT, blocks, commands, run_block
 from tests.runtimes.livekit.rig import LOCAL, SERVICES, Ear
 from tests.support import context, speak
 from tests.vendors import Call, words
@@ -19,7 +19,7 @@ from voicecache import AllowAll, InputError, ProviderError
 from voicecache.runtimes.livekit import CachedCall, PluginSynthesizer
 from voicecache.testing import FakeSink, check_synthesizer
 
-SPEECH, RESPONSES, TOOLS, SYNTHESIZER = blocks("docs/livekit.md")
+BOT, SPEECH, RESPONSES, TOOLS, SYNTHESIZER = blocks("docs/livekit.md")
 AGENT = str(ROOT / "adapters" / "livekit_agent.py")
 
 
@@ -28,6 +28,30 @@ async def started(session, agent):
     ear = session.output.audio
     await session.start(agent, record=False)
     return ear
+
+
+async def test_the_agent_works_without_the_cache(rig):
+    rig.vendors.reply = lambda body: "Hello there."
+    ear = Ear(24000)
+
+    def without_a_room(**options):
+        session = AgentSession(**options)
+        session.output.audio = ear
+        session.start = partial(session.start, record=False)
+        return session
+
+    names = await run_block(
+        BOT,
+        Agent=Agent,
+        AgentSession=without_a_room,
+        cartesia=SimpleNamespace(TTS=rig.plugin),
+        openai=SimpleNamespace(LLM=rig.model),
+        your_options=LOCAL,
+        room=NOT_GIVEN,
+    )
+    async with names["session"] as session:
+        await session.generate_reply(user_input="hi")
+    assert rig.vendors.heard(ear.played, 24000) == words("Hello there.")
 
 
 async def test_five_lines_add_the_speech_cache(rig, tmp_path, monkeypatch):
@@ -68,14 +92,13 @@ async def test_the_responses_and_the_tools(rig):
         RESPONSES + TOOLS,
         call=call,
         Agent=Agent,
-        AgentSession=AgentSession,
         function_tool=function_tool,
         openai=SimpleNamespace(LLM=rig.model),
         bank=SimpleNamespace(balance=record, pay=record),
-        your_options=LOCAL,
     )
-    call.gate(names["session"])
-    async with call, names["session"] as session:
+    session = AgentSession(llm=names["model"], **LOCAL)
+    call.gate(session)
+    async with call, session:
         await session.start(names["Teller"](instructions=""), record=False)
         for question in ("how much", "how much", "pay", "how much"):
             await session.generate_reply(user_input=question)
@@ -129,10 +152,11 @@ def test_a_second_offline_run_makes_no_request(piper, tmp_path, capsys, monkeypa
     async def loaded():
         return piper
 
-    store = f"sqlite:///{tmp_path}/voice.db"
+    monkeypatch.chdir(tmp_path)
+    [(_, agent, *options)] = commands("docs/livekit.md")
     # The first run is in this process, where any connection beyond loopback fails the test.
     monkeypatch.setattr(type(piper), "load", loaded)
-    monkeypatch.setattr(sys, "argv", [AGENT, "--offline", "--store", store])
+    monkeypatch.setattr(sys, "argv", [str(ROOT / agent), *options])
     runpy.run_path(AGENT, run_name="__main__")
     *said, first = capsys.readouterr().out.splitlines()
     command = [sys.executable, *sys.argv]

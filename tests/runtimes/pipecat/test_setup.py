@@ -5,42 +5,94 @@ import json
 import runpy
 import subprocess
 import sys
+from functools import partial
 from importlib import metadata
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+from pipecat.frames.frames import LLMMessagesAppendFrame
+from pipecat.pipeline.pipeline import Pipeline
+from pipecat.pipeline.worker import PipelineWorker
+from pipecat.processors.aggregators.llm_context import LLMContext
+from pipecat.processors.aggregators.llm_response_universal import (
+    LLMContextAggregatorPair,
+    LLMUserAggregatorParams,
+)
+from pipecat.processors.filters.identity_filter import IdentityFilter
 from pipecat.services.asyncai.tts import AsyncAITTSService
 from pipecat.services.cartesia.tts import CartesiaHttpTTSService, CartesiaTTSService
 from pipecat.services.nvidia.omni.llm import NvidiaOmniLLMService
+from pipecat.services.openai.llm import OpenAILLMService
+from pipecat.turns.user_turn_strategies import ExternalUserTurnStrategies
+from pipecat.workers.runner import WorkerRunner
 
-from tests.docs_examples import ROOT, blocks, run_block
-from tests.runtimes.pipecat.rig import Line, tts_service
+from tests.docs_examples import ROOT, blocks, commands, run_block
+from tests.runtimes.pipecat.rig import Ear, Line, until
 from tests.support import context
 from tests.vendors import Call, words
 from voicecache import AllowAll, InputError, MissingExtraError, VoiceCacheError
 from voicecache.providers import Piper
 from voicecache.runtimes.pipecat import CachedCall
 
-SPEECH, RESPONSES, TOOLS, GATE = blocks("docs/pipecat.md")
+BOT, CACHE, RESPONSES, TOOLS, GATE = blocks("docs/pipecat.md")
 
 
-async def test_five_lines_cache_speech_across_calls(cache, vendors, tmp_path, monkeypatch):
+async def greeted(code, vendors):
+    """Run the page's bot with real services. Gives its names, and the reply that a caller hears."""
+    ear, turns = Ear(paced=False), ExternalUserTurnStrategies()
+    voice = partial(CartesiaTTSService, url=vendors.ws_url + "/tts/websocket")
+    voice.Settings = CartesiaTTSService.Settings
+    names = await run_block(
+        code,
+        OpenAILLMService=partial(OpenAILLMService, base_url=vendors.url + "/v1"),
+        CartesiaTTSService=voice,
+        LLMContext=LLMContext,
+        LLMContextAggregatorPair=partial(
+            LLMContextAggregatorPair,
+            user_params=LLMUserAggregatorParams(user_turn_strategies=turns),
+        ),
+        Pipeline=Pipeline,
+        transport=SimpleNamespace(input=IdentityFilter, output=lambda: ear),
+        stt=IdentityFilter(),
+        openai_key="test",
+        cartesia_key="test",
+        voice_id="alloy",
+        caller_id="caller-1",
+    )
+    worker = PipelineWorker(names["pipeline"], enable_rtvi=False)
+    runner = WorkerRunner(handle_sigint=False)
+    await runner.add_workers(worker)
+    await worker.queue_frame(LLMMessagesAppendFrame([{"role": "user", "content": "hi"}], True))
+    running = asyncio.create_task(runner.run())
+    try:
+        await until(lambda: len(names["history"].messages) == 2)
+    finally:
+        await worker.stop_when_done()
+        await asyncio.wait_for(running, 20)
+    return names, vendors.heard(ear.audio, ear.sample_rate)
+
+
+async def test_the_bot_works_without_the_cache(vendors):
+    vendors.reply = lambda body: "Hello there."
+    assert (await greeted(BOT, vendors))[1] == words("Hello there.")
+
+
+async def test_five_lines_cache_the_bot_across_calls(vendors, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert SPEECH.count("\n") - SPEECH.count("\n\n") <= 5
+    assert CACHE.count("\n") - CACHE.count("\n\n") <= 5
+    replies = iter(["Hello there."])
+    vendors.reply = lambda body: next(replies, "The model was asked again.")
     for _ in range(2):
-        line = Line(cache, vendors).with_llm(revision=None)
-        service = tts_service("cartesia-ws", vendors, None)
-        names = await run_block(SPEECH, llm=line.llm, tts=service, caller_id="caller-1")
-        line.tts = names["tts"]
-        async with line.running():
-            await line.reply("Hello there.")
-        assert line.heard == words("Hello there.")
+        names, heard = await greeted(BOT + CACHE + GATE, vendors)
+        assert heard == words("Hello there.")
         with pytest.raises(VoiceCacheError, match="has ended"):
             names["call"].switch(names["call"].context)
+        await names["call"].aclose()
     assert vendors.spoken == ["Hello there."]
 
 
-async def test_the_other_examples_work_together(cache, vendors):
+async def test_the_shared_answers_and_the_tools(cache, vendors):
     class Bank:
         funds = 100
 
@@ -55,27 +107,23 @@ async def test_the_other_examples_work_together(cache, vendors):
         calls = {"pay": Call("pay", {"amount": 30}), "balance": Call("balance")}
         return calls.get(last["content"], "Done.")
 
-    class Transport:
-        def output(self):
-            return line.ear
-
     vendors.reply = reply
     line = Line(cache, vendors).with_llm(revision=None)
-    code = RESPONSES + TOOLS + GATE
-    names = await run_block(code, call=line.call, llm=line.llm, bank=Bank(), transport=Transport())
-    line.chat = names["history"]
+    await run_block(RESPONSES + TOOLS, call=line.call, llm=line.llm, history=line.chat, bank=Bank())
     async with line.running("cartesia-http"):
         for said in ("balance", "pay", "balance"):
             await line.ask(said, steps=2)
     assert [json.loads(it).get("balance") for it in line.contents("tool")] == [100, None, 70]
-    assert names["output"] is line.ear
 
 
-async def test_the_offline_agent_asks_for_nothing_the_second_time(tmp_path, capsys, piper):
-    agent, store = ROOT / "adapters" / "pipecat_agent.py", f"sqlite:///{tmp_path}/agent.db"
+async def test_the_offline_agent_asks_for_nothing_the_second_time(
+    tmp_path, monkeypatch, capsys, piper
+):
+    monkeypatch.chdir(tmp_path)
+    [(_, agent, *options)] = commands("docs/pipecat.md")
     with mock.patch.object(Piper, "load", mock.AsyncMock(return_value=piper)):
-        await runpy.run_path(str(agent))["offline"](store)
-    command = [sys.executable, agent, "--offline", "--store", store]
+        await runpy.run_path(str(ROOT / agent))["offline"](options[-1])
+    command = [sys.executable, ROOT / agent, *options]
     again = await asyncio.to_thread(subprocess.check_output, command, text=True, timeout=120)
     first, second = (json.loads(it.splitlines()[-1]) for it in (capsys.readouterr().out, again))
     assert (first["tts_requests"], first["llm_requests"]) == (4, 3)
