@@ -123,7 +123,7 @@ def test_the_examples_in_the_manual_run():
     from voicecache._storage.memory import MemoryStore
     from voicecache.testing import FakeSink, FakeSynthesizer, run_virtual, virtual_clock
 
-    contracts, agent = blocks("docs/testing.md")
+    agent, contracts = blocks("docs/testing.md")
 
     async def check():
         names = {"store": MemoryStore(clock=virtual_clock), "synthesizer": FakeSynthesizer()}
