@@ -139,7 +139,9 @@ def test_the_readme_leads_to_every_page():
     assert [page for page in PAGES[1:] if f"]({page})" not in readme] == []
 
 
-@pytest.mark.parametrize("page", [ROOT / it for it in PAGES], ids=PAGES)
+@pytest.mark.parametrize(
+    "page", [ROOT / it for it in [*PAGES, "CHANGELOG.md"]], ids=lambda it: it.name
+)
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text(encoding="utf-8")):
         name, _, anchor = target.partition("#")
