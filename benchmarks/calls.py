@@ -56,7 +56,7 @@ class StreamingVoice(Voice):
         self.requests += 1
         await asyncio.sleep(0.15)
         for _ in range(2 * self.seconds):
-            yield Audio(os.urandom(2) * (FORMAT.rate // 2), FORMAT)
+            yield Audio(b"\0\x20" * (FORMAT.rate // 2), FORMAT)
             await asyncio.sleep(0.1)
         yield Done()
 

@@ -36,6 +36,12 @@ def test_a_header_of_any_length_is_stripped_however_it_is_chunked(size, padding,
     assert convert(wav(data, padding=padding, length=length), size=size) == data
 
 
+@pytest.mark.parametrize("start", [b"{|}~}|{zyz{|", b"[\\^`bdgkoty~"])
+def test_quiet_mu_law_that_reads_as_text_is_played(start):
+    data = start + tone(PHONE)
+    assert convert(data, PHONE, PHONE) == data
+
+
 def test_the_header_overrides_the_declared_format_and_a_trailer_is_not_played():
     data = tone(AudioFormat(16000))
     assert convert(wav(data, rate=16000, trailer=b"LIST...."), target=AudioFormat(16000)) == data

@@ -32,7 +32,8 @@ _FILE = re.compile(
 )
 #: The header of an MP3 or AAC frame. PCM does not start so loudly, but these are quiet in mu-law.
 _FRAME = re.compile(rb"\xff[\xe2\xe3\xf1-\xf3\xf9-\xfb][\x10-\x7b\x80-\xeb]")
-_TEXT = re.compile(rb"\s*(?:[{\[<]|data:|event:)[\s -~]*\Z")
+#: Quiet mu-law samples are the characters from "P" to "~", which include "[" and "{".
+_TEXT = re.compile(rb"(?![P-~]+\Z)\s*(?:[{\[<]|data:|event:)[\s -~]*\Z")
 _ERROR_AT_END = re.compile(rb'\{\s*"(?:error|detail)"\s*:[^\0-\x08]*\}\s*\Z')
 
 
