@@ -12,7 +12,7 @@ from voicecache._speech.audio import clip as clips
 from voicecache._speech.audio import samples
 from voicecache._speech.audio.aligner import Aligner
 from voicecache._speech.audio.clip import Clip, Mark
-from voicecache._speech.audio.cuts import cut, cut_each, cut_opening
+from voicecache._speech.audio.cuts import Timing, cut, cut_each, cut_opening
 from voicecache._speech.audio.unchecked import read_clip
 from voicecache._storage.memory import MemoryStore
 from voicecache.ports import Word
@@ -150,15 +150,19 @@ def test_nothing_is_cut_where_the_audio_does_not_pause(stretches):
 
 def test_an_opening_ends_in_a_dip():
     text, words = "Hello Ann", [("Hello", 0, 0.5), ("Ann", 0.5, 1)]
-    assert cut_opening(timed(text, sound(0.49, 0.02, 0.49), *words), text, "Hello", FORMAT)
-    assert not cut_opening(timed(text, sound(1), *words), text, "Hello", FORMAT)
+    assert cut_opening(Timing(timed(text, sound(0.49, 0.02, 0.49), *words), text, FORMAT), "Hello")
+    assert not cut_opening(Timing(timed(text, sound(1), *words), text, FORMAT), "Hello")
 
 
 def test_a_doubtful_boundary_costs_only_the_clauses_beside_it():
     clauses = ["One.", "Two,", "six."]
     words = [(word, n / 2, n / 2 + 0.5) for n, word in enumerate(clauses)]
     clip = timed(text := " ".join(clauses), sound(0.4, 0.1, 1), *words)
-    assert [it is not None for it in cut_each(clip, text, clauses, FORMAT)] == [True, False, False]
+    assert [it is not None for it in cut_each(Timing(clip, text, FORMAT), clauses)] == [
+        True,
+        False,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -41,15 +41,15 @@ async def timed(cache, voice, text=NEW, **options):
 @pytest.mark.parametrize(
     ("clause", "lengths"),
     [
-        ("Is that all?", []),
-        ("Is that all then?", [3]),
-        ("a b c d e f", [3, 5]),
-        ("a b c d e f g h i j k", [3, 5, 8]),
-        ("Okay - your order is", [4]),
-        ("At 7 p.m. I", []),
-        ("Your order is 🙂", []),
+        ("Is that all?", [2]),
+        ("Is that all then?", [2, 3]),
+        ("a b c d e f", [2, 3, 5]),
+        ("a b c d e f g h i j k", [2, 3, 5, 8]),
+        ("Okay - your order is", [3, 4]),
+        ("At 7 p.m. I", [2]),
+        ("Your order is 🙂", [2]),
         ("Your <emphasis>order is ready</emphasis> now", []),
-        ("Your order is [laughs] late", []),
+        ("Your order is [laughs] late", [2]),
     ],
 )
 def test_an_opening_is_plain_words_with_another_after_them(clause, lengths):
@@ -80,10 +80,26 @@ async def test_what_is_stored_after_a_head_start_is_the_live_rendering():
 
 
 @virtual
+async def test_two_words_give_a_head_start_where_the_third_always_differs():
+    async with open_cache(head_start=True) as cache:
+        for at, thing in enumerate(["order", "parcel", "refund", "ticket"]):
+            text = f"Thanks for {thing} number {at} today."
+            voice = FakeSynthesizer(delay=0.1)
+            async with cache.speech.speak(
+                context(subject=f"s{at}"), voice, text, format=FORMAT
+            ) as utterance:
+                piece = await anext(utterance)
+                frames = [frame async for frame in piece]
+            await cache.flush()
+            assert heard_words(frames[:10]).startswith("Thanks for")
+            assert piece.source is (Source.HEAD_START if at == 3 else Source.COMPUTED)
+
+
+@virtual
 async def test_only_the_opening_is_shared_and_nothing_of_the_word_after_it():
     async with open_cache(head_start=True) as cache:
         await warm(cache, FakeSynthesizer())
-        assert (await cache.stats())["opening"].entries == 1
+        assert (await cache.stats())["opening"].entries == 2  # of two words and of three
         frames = []
         async with cache.speech.speak(
             context(), FakeSynthesizer(delay=20), NEW, format=FORMAT

@@ -327,7 +327,7 @@ async def test_a_head_start_costs_a_quick_voice_no_lookup_and_a_slow_store_no_ti
             await asyncio.sleep(0.01)
             return await super().get(keys)
 
-    for delay, lookups in [(0.02, ["speech"]), (0.2, ["speech", "opening"])]:
+    for delay, lookups in [(0.02, ["speech"]), (0.2, ["speech", "opening", "opening"])]:
         events = []
         async with open_cache(Slow(clock=virtual_clock), on_event=events.append) as cache:
             await heard(cache, voice := FakeSynthesizer(delay=delay), SENTENCES[0])

@@ -200,7 +200,7 @@ async def test_the_store_is_read_while_the_token_after_a_stop_is_awaited(pause, 
         async with cache.speech.speak(context(), FakeSynthesizer(), text(), format=FORMAT) as said:
             await anext(said)
             assert now() - ended[0] == pytest.approx(waited)
-    assert [it.kind for it in events if it.name == "lookup"] == ["speech", "opening"]
+    assert [it.kind for it in events if it.name == "lookup"] == ["speech", *["opening"] * 2]
 
 
 @virtual

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from voicecache._fills.audience import add_hearer
 from voicecache._speech.policy import next_run
 from voicecache._speech.text.normalisation import fold, speakable
-from voicecache._speech.text.opening import openings
+from voicecache._speech.text.opening import opening_groups
 from voicecache._speech.text.segmenter import Clause, segment
 
 
@@ -116,15 +116,20 @@ class SpeechTally:
         """A sentence is synthesized from its start. A stored first clause is its opening."""
         if not self._head_start:
             return
-        texts = [] if stored else openings(first.standalone)
-        keys = [fold(each, self._locale) for each in texts]
-        have = max((at for at, it in enumerate(keys, 1) if it in self._openings.shared), default=0)
+        groups = [] if stored else opening_groups(first.standalone)
+        have = any(self._tell_opening(subject, texts) for texts in groups)
         if have or self._key(first) in self._clauses.shared:
             self.counts.head_starts += starts_turn
         elif stored:
             self.counts.own_starts += starts_turn
+
+    def _tell_opening(self, subject: int, texts: list[str]) -> bool:
+        """Count toward the shortest that is not shared, and say whether one was."""
+        keys = [fold(each, self._locale) for each in texts]
+        have = max((at for at, it in enumerate(keys, 1) if it in self._openings.shared), default=0)
         if have < len(keys):
             self._openings.tell(keys[have], texts[have], subject)
+        return have > 0
 
 
 def _sentences(clauses: list[Clause]) -> list[list[Clause]]:

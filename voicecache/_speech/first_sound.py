@@ -64,8 +64,8 @@ class FirstSound:
         if not (cuts and lookup.core.settings.head_start):
             return False
         if (opening := as_opening(first, lookup.format)) is None:
-            found = await lookup.find_opening(first.text, report=False)
-            opening = found.entry if found else None
+            found = await lookup.find_openings(first.text, report=False)
+            opening = found[-1].entry if found else None
         return (
             opening is not None and covered(opening.value, lookup.format) >= self._latency.voice()
         )

@@ -1,5 +1,6 @@
 """One caller's view of the stored speech: what is there, and where new speech belongs."""
 
+import asyncio
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +17,7 @@ from voicecache._model.outcomes import Lookup, Sharing
 from voicecache._speech.audio.clip import Clip
 from voicecache._speech.audio.unchecked import read_clip
 from voicecache._speech.text.normalisation import fold
-from voicecache._speech.text.opening import openings
+from voicecache._speech.text.opening import opening_groups
 from voicecache._speech.text.segmenter import Clause
 from voicecache._speech.track_record import KIND as TIMING
 from voicecache._speech.track_record import TrackRecords
@@ -114,14 +115,23 @@ class SpeechLookup:
         phrase.added = len(clause.opens), len(clause.closes)
         return phrase
 
-    async def find_opening(self, clause: str, *, report: bool = True) -> Phrase | None:
-        """The longest shared opening as what was found, and the next longer as what to share."""
-        texts = openings(clause)
-        if not texts or self.sharing is Sharing.NONE or not self.audience.enabled:
-            return None
+    async def find_openings(self, clause: str, *, report: bool = True) -> list[Phrase]:
+        """The openings that hearing the clause counts toward. The last holds any shared entry."""
+        if self.sharing is Sharing.NONE or not self.audience.enabled:
+            return []
+        groups = [(texts, self._opening_keys(texts)) for texts in opening_groups(clause)]
+        if groups and any(self.core.peek(None, key) for key in groups[0][1]):
+            return [await self._find_opening(*groups[0], report)]
+        found = await asyncio.gather(*(self._find_opening(*it, report) for it in groups))
+        return found[:1] if found and found[0].entry else found
+
+    def _opening_keys(self, texts: list[str]) -> list[Key]:
+        """One topic for all lengths, so that one read finds them."""
         keys = [self.key(text, Sharing.TENANT, OPENING) for text in texts]
-        # One topic for all lengths, so that one read finds them.
-        keys = [key._replace(topic=keys[0].topic) for key in keys]
+        return [key._replace(topic=keys[0].topic) for key in keys]
+
+    async def _find_opening(self, texts: list[str], keys: list[Key], report: bool) -> Phrase:
+        """Its entry is the longest shared opening, and its text the next one to be shared."""
         where, found = await self._first(keys[::-1], report)
         self._lineage.saw(where, found.fence)
         longer = keys.index(where) + 1 if found.entry else 0
@@ -169,7 +179,7 @@ class SpeechLookup:
         """
         self._missed = {}
         if (await self.find(clause, report=False)).entry is None and first is not None:
-            await self.find_opening(first, report=False)
+            await self.find_openings(first, report=False)
 
     def slot(self, text: str, run: Sequence[Phrase]) -> tuple[Hashable, Fence | None] | None:
         """Where this call holds a rendering of the text, if it has prepared one."""

@@ -192,8 +192,8 @@ class PieceQueue:
         if self._unfinished is not None or first.fence is None or not self._gives_head_starts():
             return None
         if (entry := as_opening(first, self._lookup.format)) is None:
-            phrase = rendering.opening = await self._lookup.find_opening(first.text)
-            entry = phrase.entry if phrase else None
+            found = rendering.openings = await self._lookup.find_openings(first.text)
+            entry = found[-1].entry if found else None
         return entry if self.awaits_opening else None
 
     def _join(self, text: str, origin: _Origin, source: Source) -> Piece:

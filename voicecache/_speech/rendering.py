@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -52,9 +52,10 @@ class Rendering:
     synthesizer: Synthesizer
     request: SpeechRequest
     passage: RequestText
-    #: The opening that hearing it counts toward.
-    opening: Phrase | None = None
+    #: The openings that hearing it counts toward.
+    openings: Sequence[Phrase] = ()
     _clips: list[tuple[Phrase, Clip]] | None = None
+    _timing: Timing | None = None
 
     def job(self, per_call: bool, latency: Latency | None) -> Job[bytes | Mark]:
         """`latency` is told how long the voice takes."""
@@ -83,8 +84,8 @@ class Rendering:
 
     def told(self, reader: Reader[bytes | Mark]) -> None:
         """The caller has taken all of it, so it counts toward sharing."""
-        lookup, opening, passage, fill = self.lookup, self.opening, self.passage, reader.fill
-        phrases = (*passage.run, *self._parts, passage.counted, opening)
+        lookup, passage, fill = self.lookup, self.passage, reader.fill
+        phrases = (*passage.run, *self._parts, passage.counted, *self.openings)
         if not (fill.done and fill.done.storable and any(it and it.shared for it in phrases)):
             return
         whole = as_clip(fill.items)
@@ -96,10 +97,11 @@ class Rendering:
         for part, clip in clips:
             if part.key is not None:
                 lookup.count(part, lookup.entry(part.key, clip))
-        if opening is not None and opening.shared is not None:
-            words = cut_opening(whole, passage.text, opening.text, self.request.format)
-            entry = lookup.entry(opening.shared, words) if words and self._trusted else None
-            lookup.count(opening, entry)
+        for opening in self.openings if passage.run else ():  # none if the text broke off
+            if opening.shared is not None:
+                words = cut_opening(self._timing_of(whole), opening.text)
+                entry = lookup.entry(opening.shared, words) if words and self._trusted else None
+                lookup.count(opening, entry)
 
     @property
     def _trusted(self) -> bool:
@@ -116,6 +118,11 @@ class Rendering:
                 if part.entry is None:
                     await self.lookup.store(part, clip)
 
+    def _timing_of(self, whole: Clip) -> Timing:
+        if self._timing is None:
+            self._timing = Timing(whole, self.passage.text, self.request.format)
+        return self._timing
+
     def _cut(self, clip: Clip) -> list[tuple[Phrase, Clip]]:
         """Each part with its audio, or the whole passage if no part can be cut out."""
         passage = self.passage
@@ -123,7 +130,7 @@ class Rendering:
             return [(passage.whole, clip)]
         if self._clips is None and passage.run:
             written = [phrase.written for phrase in passage.run]
-            clips = cut_each(clip, passage.text, written, self.request.format)
+            clips = cut_each(self._timing_of(clip), written)
             pairs, trusted = zip(passage.run, clips, strict=True), len(clips) < 2 or self._trusted
             self._clips = [(phrase, _tagged(phrase, it)) for phrase, it in pairs if it and trusted]
             if not self._clips:
@@ -136,7 +143,7 @@ class Rendering:
         words, seconds, waiting = 0, 0.0, True
         # After a short first clause, the third word may wait for a model to write its sentence.
         first = self.passage.run[0].text if self.passage.run else self.passage.text
-        needed = math.inf if self.synthesizer.word_times and openings(first) else 0.0
+        needed = math.inf if self.synthesizer.word_times and openings(first, LENGTHS) else 0.0
         async with aclosing(self._render()) as items:
             async for item in items:
                 if isinstance(item, bytes):
@@ -200,10 +207,10 @@ class Rendering:
             {"speed": getattr(self.synthesizer, "speed", None), **self.request.settings}
         )
         fit = fit_to_store(whole, self.passage.text, self.request.format, speed)
-        if fit and (self.opening or sum(it.key is not None for it in self.passage.run) > 1):
-            timing = Timing(whole, self.passage.text, self.request.format)
+        if fit and (self.openings or sum(it.key is not None for it in self.passage.run) > 1):
+            timing = self._timing_of(whole)
             if timing.spells_text():
-                await self.lookup.records.add(self.lookup.track_record, timing.is_borne_out())
+                await self.lookup.records.add(self.lookup.track_record, timing.is_borne_out)
         return done if fit else replace(done, storable=False)
 
 

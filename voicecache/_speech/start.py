@@ -77,8 +77,8 @@ class OpeningSearch:
         # Text that comes at once may be a stored clause, which needs no opening.
         if now - began > AT_ONCE and self._tried < len(LENGTHS):
             text = normalise(begun)
-            if (count := len(openings(text))) > self._tried:
-                phrase = await self._lookup.find_opening(text)
-                self.found, self._looked = phrase.entry if phrase else None, now
-                self._tried = count if self.found else len(LENGTHS)
+            if (count := len(openings(text, LENGTHS))) > self._tried:
+                found = await self._lookup.find_openings(text)
+                self.found, self._looked = found[-1].entry if found else None, now
+                self._tried = count if found and found[0].entry else len(LENGTHS)
         return self.found

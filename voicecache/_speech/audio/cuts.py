@@ -7,6 +7,7 @@ Times that collapse or restart give some word a length that its letters cannot h
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -35,16 +36,14 @@ _DIP = 0.5
 
 def cut(clip: Clip, text: str, clauses: Sequence[str], format: AudioFormat) -> list[Clip] | None:
     """One clip for each clause of `text`, or None unless every boundary is borne out."""
-    clips = [it for it in cut_each(clip, text, clauses, format) if it is not None]
+    clips = [it for it in cut_each(Timing(clip, text, format), clauses) if it is not None]
     return clips if len(clips) == len(clauses) else None
 
 
-def cut_each(
-    clip: Clip, text: str, clauses: Sequence[str], format: AudioFormat
-) -> list[Clip | None]:
-    """For each clause of `text` its clip, or None unless both of its ends are borne out."""
-    timing = Timing(clip, text, format)
-    if not timing.is_borne_out():
+def cut_each(timing: "Timing", clauses: Sequence[str]) -> list[Clip | None]:
+    """For each clause of the text its clip, or None unless both of its ends are borne out."""
+    clip, text, format = timing.clip, timing.text, timing.format
+    if not timing.is_borne_out:
         return [None] * len(clauses)
     clips: list[Clip | None] = []
     offset = first = 0
@@ -70,13 +69,11 @@ def cut_each(
     return clips
 
 
-def cut_opening(clip: Clip, text: str, opening: str, format: AudioFormat) -> Clip | None:
+def cut_opening(timing: "Timing", opening: str) -> Clip | None:
     """The audio of the first words and nothing after them, or None unless that is borne out."""
-    count = clip.words_up_to(text, len(opening))
-    if not 0 < count < len(clip.marks):
-        return None
-    timing = Timing(clip, text, format)
-    if not (timing.is_borne_out() and timing.dips_after(count)):
+    clip, format = timing.clip, timing.format
+    count = clip.words_up_to(timing.text, len(opening))
+    if not (0 < count < len(clip.marks) and timing.is_borne_out and timing.dips_after(count)):
         return None
     end = samples.size(min(clip.marks[count - 1].end, clip.marks[count].start), format)
     return Clip(clip.audio[:end], clip.marks[:count]) if 0 < end <= len(clip.audio) else None
@@ -86,6 +83,7 @@ class Timing:
     """A rendering's word times beside its loudness."""
 
     def __init__(self, clip: Clip, text: str, format: AudioFormat) -> None:
+        self.clip, self.text, self.format = clip, text, format
         self._marks, self._sound = clip.marks, Loudness(clip.audio, format)
         said, offsets = without_tags(text), [0, *(mark.offset for mark in clip.marks)]
         self._words = [said[start:end].strip() for start, end in pairwise(offsets)]
@@ -100,6 +98,7 @@ class Timing:
         guessed = any(it.guessed for it in self._marks)
         return bool(self._marks) and not (guessed or any(map(str.isalnum, self._untimed)))
 
+    @cached_property
     def is_borne_out(self) -> bool:
         marks, slack = self._marks, self._slack
         if not self.spells_text():

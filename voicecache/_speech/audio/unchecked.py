@@ -33,4 +33,4 @@ def _is_safe(clip: Clip, text: str, format: AudioFormat, public: bool) -> bool:
         return True  # nothing was cut without a time for each word
     # A sentence's last clause can have the same key as a sentence, so its times must fit too.
     is_sentence = not text.lstrip()[0].islower() and _SENTENCE_END.search(text) is not None
-    return (is_sentence or public) and Timing(clip, text, format).is_borne_out()
+    return (is_sentence or public) and Timing(clip, text, format).is_borne_out
