@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from voicecache._config.providers import ForwardedSection
 from voicecache._config.section import ConfigName, Located, Section
@@ -41,6 +48,12 @@ BrowserOrigin = Annotated[
     _shaped(r"https?://[^/*\s]+/?", "an origin, such as https://app.example.com"),
     AfterValidator(lambda origin: origin.lower().removesuffix("/")),
 ]
+KeyDigest = Annotated[
+    str,
+    _shaped(r"[0-9a-fA-F]{64}", "64 hex digits; `voicecache key` makes a key and its digest"),
+    AfterValidator(str.lower),
+    Field(repr=False),
+]
 
 
 class Party(Section):
@@ -67,12 +80,7 @@ class Party(Section):
 
 
 class PrincipalSection(Party):
-    key_sha256: Annotated[
-        str,
-        _shaped(r"[0-9a-fA-F]{64}", "64 hex digits; `voicecache key` makes a key and its digest"),
-        AfterValidator(str.lower),
-        Field(repr=False),
-    ]
+    key_sha256: KeyDigest
     subject: Annotated[ConfigName, Field(repr=False)]
     may_name_subject: bool = False
     may_share: bool = False
@@ -82,6 +90,13 @@ class PrincipalSection(Party):
     read_tools: Annotated[frozenset[ConfigName], Field(max_length=MAX_ITEMS)] = frozenset()
     #: Misses and calls that may be open at once. As many hits may be too.
     concurrency: Annotated[int, Field(ge=1)] = 512
+
+
+class AdminSection(Section):
+    """A key for the phrase library's page, and for nothing else."""
+
+    key_sha256: KeyDigest
+    tenants: Annotated[tuple[ConfigName, ...], Field(min_length=1, repr=False)]
 
 
 class ConversationSection(Section):
@@ -116,6 +131,7 @@ class TwilioSection(Section):
 class GatewayFields(Section):
     listen: str = "127.0.0.1:8400"
     principals: tuple[PrincipalSection, ...] = ()
+    admins: tuple[AdminSection, ...] = ()
     conversation: ConversationSection | None = None
     twilio: TwilioSection | None = None
     transcription: ForwardedSection | None = None
@@ -143,6 +159,17 @@ class GatewayFields(Section):
     def _distinct(cls, principals: tuple[PrincipalSection, ...]) -> tuple[PrincipalSection, ...]:
         _require_distinct((each.key_sha256 for each in principals), "key_sha256")
         return principals
+
+    @field_validator("admins")
+    @classmethod
+    def _keys_of_their_own(
+        cls, admins: tuple[AdminSection, ...], info: ValidationInfo
+    ) -> tuple[AdminSection, ...]:
+        _require_distinct((each.key_sha256 for each in admins), "key_sha256")
+        callers = {each.key_sha256 for each in info.data.get("principals", ())}
+        if any(each.key_sha256 in callers for each in admins):
+            raise ValueError("a principal's key cannot be an admin key too")
+        return admins
 
     @model_validator(mode="after")
     def _calls_have_an_agent(self) -> Self:

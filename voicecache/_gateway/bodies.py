@@ -34,11 +34,12 @@ class Shape(BaseModel):
     model_config = ConfigDict(strict=True, extra="ignore")
 
 
-async def read_body(request: web.Request, limit: int, reservation: Reservation) -> bytes:
+async def read_body(request: web.Request, limit: int, reservation: Reservation | None) -> bytes:
     """A declared length is reserved at once, so that many uploads do not all fail half way."""
     if (request.content_length or 0) > limit:
         raise _too_large(f"{limit} bytes")
-    reservation.hold(request.content_length or 0)
+    if reservation:
+        reservation.hold(request.content_length or 0)
     chunks, size = [], 0
     try:
         async with asyncio.timeout(READ_TIMEOUT):
@@ -47,7 +48,7 @@ async def read_body(request: web.Request, limit: int, reservation: Reservation) 
                 size += len(data)
                 if size > limit:
                     raise _too_large(f"{limit} bytes")
-                if size > reservation.memory.size:
+                if reservation and size > reservation.memory.size:
                     reservation.hold(size - reservation.memory.size)
     except TimeoutError:
         raise Problem(408, "request_timeout", "the body took too long to arrive") from None

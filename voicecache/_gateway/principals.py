@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from aiohttp import web
 
-from voicecache._config.gateway import PrincipalSection
+from voicecache._config.gateway import AdminSection, GatewayFields, PrincipalSection
 from voicecache._gateway.problems import Problem
 from voicecache._model.context import Context, checked_name
 from voicecache._model.outcomes import Sharing, Verdict
@@ -73,13 +73,9 @@ class Directory:
         self._principals = {each.key_sha256: Principal(each) for each in sections}
 
     def authenticate(self, request: web.Request) -> Principal:
-        key = presented_key(request)
-        if not key:
-            raise Problem(401, "invalid_api_key", "send a key, as in Authorization: Bearer KEY")
-        # The time that this lookup takes depends on the digest, which says nothing of any key.
-        principal = self._principals.get(key_digest(key))
+        principal = self._principals.get(_presented_digest(request))
         if principal is None:
-            raise Problem(401, "invalid_api_key", "this key is not known here")
+            raise _unknown_key()
         return principal
 
     def replace(self, sections: Iterable[PrincipalSection]) -> int:
@@ -96,6 +92,28 @@ class Directory:
         for principal in old.values():
             principal.revoke()
         return len(old)
+
+
+def authenticate_admin(request: web.Request, config: GatewayFields) -> AdminSection:
+    digest = _presented_digest(request)
+    for admin in config.admins:
+        if admin.key_sha256 == digest:
+            return admin
+    if any(each.key_sha256 == digest for each in config.principals):
+        raise Problem(403, "permission_denied", "this is a caller's key, not an admin key")
+    raise _unknown_key()
+
+
+def _presented_digest(request: web.Request) -> str:
+    """The time that it takes to find a digest says nothing of any key."""
+    key = presented_key(request)
+    if not key:
+        raise Problem(401, "invalid_api_key", "send a key, as in Authorization: Bearer KEY")
+    return key_digest(key)
+
+
+def _unknown_key() -> Problem:
+    return Problem(401, "invalid_api_key", "this key is not known here")
 
 
 def single_header(request: web.Request, name: str) -> str | None:

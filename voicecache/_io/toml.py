@@ -1,7 +1,8 @@
-"""TOML, wherever it is read."""
+"""TOML, wherever it is read or printed."""
 
 import re
 import tomllib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from voicecache._model.errors import InputError
@@ -36,3 +37,15 @@ def parse_toml(text: str, source: object) -> dict[str, Any]:
         raise InputError(f"{source}: not valid TOML: {error}") from None
     except RecursionError:
         raise InputError(f"{source}: nested too deeply") from None
+
+
+def toml_table(name: str, fields: Mapping[str, str | Sequence[str]]) -> str:
+    """One table of an array, to add to a configuration. It is ASCII, for any terminal."""
+    lines = (f"{key} = {_value(value)}" for key, value in fields.items())
+    return "\n".join(["", f"[[{name}]]", *lines])
+
+
+def _value(value: str | Sequence[str]) -> str:
+    if not isinstance(value, str):
+        return f"[{', '.join(map(_value, value))}]"
+    return '"' + re.sub(r'[^ -~]|["\\]', lambda match: f"\\U{ord(match[0]):08x}", value) + '"'
