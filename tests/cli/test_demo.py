@@ -6,7 +6,13 @@ import sys
 import pytest
 import soundfile
 
+from tests.browser import PHONE, opened
 from tests.docs_examples import ROOT
+from tests.support import FORMAT, open_cache
+from voicecache import AllowAll
+from voicecache._demo.shop import Backend, caller, shop_agent
+from voicecache.ports import ToolCall
+from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, run_virtual
 
 
 def voicecache(*arguments, prelude="", **environment):
@@ -49,13 +55,51 @@ def test_the_demo_shows_each_case_and_writes_what_was_heard(tmp_path):
         "how many points computed hit hit completed",
         "order a latte computed applied computed completed",
         "how many points computed computed computed completed",
+        "ahead (greeting) hit completed",
+        "how many points prepared prepared prepared completed",
     ]
     assert "scripted" in done.stdout
     heard = {path.stem: soundfile.info(path) for path in tmp_path.glob("*.wav")}
-    assert sorted(heard) == ["1-cold", "2-warm", "3-other-tenant", "4-barge-in", "6-write"]
+    assert " ".join(sorted(heard)) == "1-cold 2-warm 3-other-tenant 4-barge-in 6-write 7-ahead"
     assert all(it.subtype == "PCM_16" and it.duration > 3 for it in heard.values())
     assert soundfile.read(tmp_path / "2-warm.wav")[0].std() > 0.01
-    assert "<audio" in (tmp_path / "timeline.html").read_text(encoding="utf-8")
+    with opened(tmp_path / "timeline.html", PHONE) as page:
+        assert page.locator("audio").count() == len(heard)
+        write = page.locator("#t6 .mark").all_text_contents()
+        assert [it for it in write if it.startswith(("tool:", "write"))] == [
+            "write applied",
+            "tool: points",
+            "tool: order_latte",
+            "tool: points",
+        ]
+
+
+@pytest.mark.parametrize(
+    ("words", "orders"),
+    [
+        ("Order me a latte", True),
+        ("I’d like a latte, please.", True),
+        ("Could I have another latte?", True),
+        ("Cancel my order", False),
+        ("Don't order a latte", False),
+        ("Where is my order?", False),
+        ("Order a latte? No.", False),
+        ("Order me a tea", False),
+        ("Did you buy a latte", False),
+    ],
+)
+def test_the_shop_orders_only_when_plainly_asked_whatever_its_model_proposes(words, orders):
+    async def placed(responder):
+        backend = Backend()
+        async with open_cache() as cache:
+            agent = shop_agent(cache, FakeSynthesizer(), AllowAll(), backend, responder)
+            async with agent.conversation(caller("shop", "one"), FakeSink(FORMAT)) as call:
+                await call.ask(words)
+        return backend.orders.total()
+
+    order = ToolCall(name="order_latte", arguments="{}")
+    eager = FakeResponder(lambda it: [order] if it.messages[-1].role == "user" else "Well.")
+    assert run_virtual(placed(None)) == run_virtual(placed(eager)) == orders
 
 
 def refused(done, cause):

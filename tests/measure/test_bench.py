@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import shutil
 import time
 from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
 
+from tests.browser import PHONE, opened
 from voicecache import InputError
 from voicecache._cli import build
 from voicecache._measure.bench import warmed
@@ -16,7 +16,10 @@ from voicecache._measure.estimate import estimate
 from voicecache._measure.figures import figures
 from voicecache._measure.page import page
 from voicecache._measure.plan import Plan, divide, shortened
+from voicecache._measure.report import conclusion, plots
 from voicecache._measure.sample import sample_calls
+from voicecache._measure.summary import summarize
+from voicecache._measure.tables import conditions, tables
 from voicecache._measure.transcripts import RecordedCall
 from voicecache._virtual.loop import real_time, run_skipping, skipping
 from voicecache.ports import Message
@@ -229,21 +232,29 @@ def test_replies_can_be_cut_after_a_sentence():
 
 
 def test_the_page_shows_its_plots_in_a_browser_and_keeps_text_as_text(tmp_path):
-    from playwright.sync_api import sync_playwright
-
     plan = replace(plan_of(GREETED, [call("Di", "Good morning.")], burst=1), voice="<i>ada</i>")
-    path = tmp_path / "bench.html"
-    path.write_text(page(*measure(plan)), encoding="utf-8")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        tab = browser.new_page(viewport={"width": 390, "height": 800})
-        tab.goto(path.as_uri())
+    path, (found, runs) = tmp_path / "bench.html", measure(plan)
+    summary = summarize(tmp_path / "<b>calls.csv", 1, conclusion(found), conditions(found))
+    path.write_text(page(summary, plots(runs), tables(found)), encoding="utf-8")
+    with opened(path, PHONE) as tab:
         assert tab.get_by_role("img").count() == 4
         assert tab.locator("path.curve").count() == 2 + 2 + 2 + 6
-        assert "<i>ada</i>" in tab.inner_text("body")
+        text = tab.inner_text("body")
+        assert "<i>ada</i>" in text and "Measured on <b>calls.csv." in text
+        assert "is 410 ms at the median, against 610 ms uncached (33% shorter)" in text
+        assert "Characters synthesized: 100% fewer." in text and "made up" not in text
         assert "260" in tab.get_by_role("row").filter(has_text="Speech delay").inner_text()
-        assert tab.evaluate("document.documentElement.scrollWidth") == 390
-        browser.close()
+        assert tab.locator(".table").evaluate_all(
+            "all => all.every((it) => it.scrollWidth === it.clientWidth)"
+        )
+
+
+def test_the_conclusion_tells_of_a_loss_too():
+    found, _ = measure(plan_of(GREETED, [call("Di", "Good morning.")]))
+    found["cached"], found["uncached"] = found["uncached"], found["cached"]
+    found["cached"]["outcomes"]["completed"] = 0
+    assert "(49% longer)" in conclusion(found)
+    assert conclusion(found).endswith("synthesized: more. 1 of 1 cached turns did not complete.")
 
 
 def test_the_command_runs_on_real_speech(tmp_path, piper, monkeypatch):
@@ -261,4 +272,4 @@ def test_the_command_runs_on_real_speech(tmp_path, piper, monkeypatch):
         found["cached"]["first_sound"]["hit"] == found["uncached"]["first_sound"]["computed"] == 1
     )
     assert found["uncached"]["speech_delay_ms"]["p95"] > 0
-    assert "<svg" in (tmp_path / "plots.html").read_text(encoding="utf-8")
+    assert "Measured on calls.csv." in (tmp_path / "plots.html").read_text(encoding="utf-8")

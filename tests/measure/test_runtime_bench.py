@@ -8,6 +8,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+from tests.browser import PHONE, opened
 from voicecache import InputError, Settings
 from voicecache._cli import build
 from voicecache._measure.runtime.caller import HeardTurn
@@ -153,6 +154,17 @@ def test_working_ahead_from_a_kept_warm_up_shortens_the_wait(calls, tmp_path):
     assert cached == json.loads(first.stdout)["cached"]
     assert cached["wrong_replies"] == 0
     assert cached["over_uncached"]["wait_p50"] < 0.7
+
+
+def test_the_page_names_the_calls_the_modelled_parts_and_the_result(tmp_path):
+    options = "--runtime controller --warm-calls 0 --calls 1 --turns 1 --clock virtual --json"
+    done = bench(*options.split(), "--report", tmp_path / "bench.html")
+    median = json.loads(done.stdout)["cached"]["wait_ms"]["p50"]
+    with opened(tmp_path / "bench.html", PHONE) as page:
+        text = page.inner_text("body")
+        assert "The calls are made up" in text and "the vendors are modelled" in text
+        assert f"the wait is {median:,.0f} ms at the median" in text
+        assert f"Cached: median {median:,.0f} ms, turns: 1" in text
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
+from tests.browser import PHONE, opened
 from voicecache import InputError
 from voicecache._cli import build
 from voicecache.testing._simulation import expectations, loop, runner, scenario_file
@@ -130,16 +129,45 @@ def test_a_scenario_that_would_never_end_fails_with_a_message(saved, monkeypatch
 def test_the_report_shows_the_barge_in_the_clear_and_the_discarded_audio(tmp_path):
     report = tmp_path / "new" / "report.html"
     assert invoke(ROOT / "scenarios/barge-in/all-submitted.toml", "--report", report).exit_code == 0
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page()
-        page.goto(report.as_uri())
+    with opened(report) as page:
         left = {
             mark.text_content(): mark.bounding_box()["x"] for mark in page.locator(".mark").all()
         }
-        browser.close()
     assert left["One two"] < left["barge-in"] == left["clear 1"] < left["clear 1 acknowledged"]
     assert left["One two"] < left["discarded: three four five."]
+
+
+TWO_TENANTS = """
+title = "Two tenants"
+callers = { ann = { tenant = "north" }, bob = { tenant = "south", subject = "robert" } }
+step = [
+  { do = "fault", part = "sink", fault = "slow", seconds = 0.01 },
+  { do = "fault", part = "voice", fault = "slow", caller = "bob" },
+  { do = "say", text = "Good morning.", caller = "ann" },
+  { do = "say", text = "Good evening.", caller = "bob", expect.heard = "Unmistakably different." },
+]
+"""
+
+
+def test_the_report_puts_failures_first_and_each_mark_with_its_caller_on_a_phone(tmp_path):
+    (tmp_path / "a.toml").write_text(GOOD, encoding="utf-8")
+    (tmp_path / "b.toml").write_text(TWO_TENANTS, encoding="utf-8")
+    assert invoke(tmp_path, "--report", tmp_path / "report.html").exit_code == 1
+    with opened(tmp_path / "report.html", PHONE) as page:
+        assert page.inner_text("#summary") == "1 passed, 1 failed"
+        assert page.locator("h2").all_inner_texts() == ["Two tenants FAIL", "Café pass"]
+        groups = {
+            group.locator("h3").inner_text(): group.locator(".mark").all_text_contents()
+            for group in page.locator("#t1 .group").all()
+        }
+        ann, bob = "ann tenant north, subject ann", "bob tenant south, subject robert"
+        assert list(groups) == ["all callers", ann, bob]
+        assert "fault: sink slow" in groups["all callers"]
+        assert "fault: voice slow" in groups[bob] and "voice: Good morning." in groups[ann]
+        page.click("#t1 summary")
+        page.locator("#t1 .scroll").evaluate("it => it.scrollLeft = 800")
+        for name in page.locator("#t1 .name, #t1 h3 span").all():
+            assert 0 < name.bounding_box()["x"] < 30
 
 
 def test_the_timeline_shows_what_was_prepared_used_and_wasted():

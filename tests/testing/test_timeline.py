@@ -1,11 +1,10 @@
 import asyncio
 import io
-import shutil
 
 import pytest
 import soundfile
-from playwright.sync_api import sync_playwright
 
+from tests.browser import opened
 from tests.support import context, open_cache
 from voicecache import Agent, AllowAll, AudioFormat
 from voicecache._timeline.page import render
@@ -25,14 +24,15 @@ async def barge_in(format):
             synthesizer=recorder.synthesizer(FakeSynthesizer()),
             authority=AllowAll(),
         )
-        sink = recorder.sink(MARKUP, FakeSink(format, ack_delay=0.05))
-        async with agent.conversation(context(), sink) as call:
-            turn = asyncio.create_task(recorder.turn(MARKUP, MARKUP, call.ask("count")))
+        caller = context(tenant=MARKUP, subject=MARKUP)
+        sink = recorder.begin(caller, FakeSink(format, ack_delay=0.05))
+        async with agent.conversation(caller, sink) as call:
+            turn = asyncio.create_task(recorder.turn(MARKUP, call.ask("count")))
             await asyncio.sleep(0.81)
-            recorder.note(MARKUP, "barge-in")
+            recorder.note("barge-in")
             call.interrupt()
             await turn
-            await recorder.turn(MARKUP, "say", call.say("Go on."))
+            await recorder.turn("say", call.say("Go on."))
     return recorder.finish(MARKUP, MARKUP)
 
 
@@ -52,15 +52,11 @@ def test_a_recording_holds_the_clear_and_only_the_audio_that_played(format):
 def test_the_page_loads_nothing_plays_its_audio_and_shows_markup_as_text(tmp_path):
     path = tmp_path / "timeline.html"
     path.write_text(render(MARKUP, [run_virtual(barge_in(AudioFormat(8000)))]), encoding="utf-8")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, requests, complaints = browser.new_page(), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.goto(path.as_uri())
+    with opened(path) as page:
         assert page.title() == page.inner_text("h1") == page.inner_text("h2") == MARKUP
+        assert page.inner_text("h3") == f"{MARKUP} tenant {MARKUP}, subject {MARKUP}"
         assert page.locator("img").count() == page.locator("b").count() == 0
-        lanes = [name.split()[0] for name in page.locator(".name").all_inner_texts()]
+        lanes = page.locator(".name").all_inner_texts()
         assert lanes == ["seconds", "caller", "caches", "providers", "gate", "playback"]
         assert page.locator(".mark.discarded").is_visible()
         page.evaluate("document.querySelector('audio').currentTime = 0.2")
@@ -68,6 +64,14 @@ def test_the_page_loads_nothing_plays_its_audio_and_shows_markup_as_text(tmp_pat
         assert page.evaluate("document.querySelector('audio').duration") == pytest.approx(
             0.71, 0.02
         )
-        browser.close()
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
-    assert complaints == []
+
+
+def test_one_player_pauses_the_others(tmp_path):
+    path = tmp_path / "timeline.html"
+    path.write_text(render("two", [run_virtual(barge_in(AudioFormat(8000)))] * 2), encoding="utf-8")
+    with opened(path) as page:
+        page.click("h1")  # a page may play sound only once it has been touched
+        for player in page.locator("audio").all():
+            player.evaluate("it => { it.loop = true; return it.play(); }")
+        paused = page.locator("audio").evaluate_all("all => all.map((it) => it.paused)")
+        assert paused == [True, False]

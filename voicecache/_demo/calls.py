@@ -8,11 +8,12 @@ from pathlib import Path
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._conversation.conversation import Conversation
 from voicecache._conversation.turn import Turn, TurnResult
-from voicecache._demo.shop import GREETING, ScriptedResponder, caller, shop_agent
+from voicecache._demo.shop import GREETING, Backend, ScriptedResponder, caller, shop_agent
 from voicecache._model.authority import LeasedAuthority
 from voicecache._model.context import Context
 from voicecache._model.events import Event
 from voicecache._model.outcomes import Sharing
+from voicecache._model.settings import Settings
 from voicecache._timeline.marks import Timeline
 from voicecache._timeline.recorder import Recorder
 from voicecache._virtual.sink import VirtualSink
@@ -22,6 +23,8 @@ FORMAT = AudioFormat(22050)
 #: Modelled: how long an endpoint takes to acknowledge.
 TRANSIT_SECONDS = 0.03
 BARGE_IN_SECONDS = 1.5
+#: Modelled: until a caller's transcript is final, and from then until the turn is declared over.
+SPEAKING_SECONDS, TURN_END_SECONDS = 1.25, 0.25
 HOURS, POINTS = "when are you open", "how many points"
 
 
@@ -41,7 +44,6 @@ class _DemoCall:
         self.instruments = instruments
         self.conversation = conversation
         self.sink = sink
-        self.who = _who(conversation.context)
         self.turns: list[tuple[str, TurnResult]] = []
 
     async def greet(self) -> None:
@@ -51,7 +53,7 @@ class _DemoCall:
         await self._record(text, self.conversation.ask(text, standalone=standalone))
 
     async def _record(self, label: str, turn: Turn) -> None:
-        self.turns.append((label, await self.instruments.recorder.turn(self.who, label, turn)))
+        self.turns.append((label, await self.instruments.recorder.turn(label, turn)))
 
 
 class _Instruments:
@@ -81,7 +83,7 @@ async def _barge_in(call: _DemoCall) -> None:
     while not (menu.done() or call.sink.played):  # noqa: ASYNC110
         await asyncio.sleep(0.02)
     await asyncio.wait([menu], timeout=BARGE_IN_SECONDS)
-    call.instruments.recorder.note(call.who, "barge-in")
+    call.instruments.recorder.note("barge-in")
     await call.ask(HOURS, standalone=True)
     await menu
 
@@ -90,7 +92,7 @@ async def _revocation(call: _DemoCall) -> None:
     instruments, context = call.instruments, call.conversation.context
 
     def revoke() -> None:
-        instruments.recorder.note(call.who, "revoked")
+        instruments.recorder.note("revoked")
         instruments.authority.revoke(context.tenant, context.subject)
 
     instruments.during_lookup = revoke
@@ -103,14 +105,30 @@ async def _write(call: _DemoCall) -> None:
         await call.ask(text)
 
 
+async def _ahead(call: _DemoCall) -> None:
+    greeting = asyncio.create_task(call.greet())
+    await asyncio.sleep(0)  # what is expected follows the greeting, so that must have begun
+    call.instruments.recorder.note(f"expect: {POINTS}", "plain")
+    call.conversation.expect(POINTS)
+    await greeting
+    await asyncio.sleep(SPEAKING_SECONDS)
+    call.instruments.recorder.note(f"final transcript: {POINTS}", "plain")
+    call.conversation.hear(POINTS, final=True)
+    await asyncio.sleep(TURN_END_SECONDS)
+    await call.ask(POINTS)
+
+
 _Script = Callable[[_DemoCall], Awaitable[None]]
-CALLS: tuple[tuple[str, str, str, _Script], ...] = (
-    ("cold", "shop-a", "Nothing is stored yet, so the caller waits for everything.", _hours),
-    ("warm", "shop-a", "The same caller rings again, and no provider is called.", _hours),
-    ("other-tenant", "shop-b", "The same words in another tenant share nothing.", _hours),
-    ("barge-in", "shop-a", "The stored answer waits until the clear is acknowledged.", _barge_in),
-    ("revocation", "shop-a", "The lookup hits, but the gate lets nothing out.", _revocation),
-    ("write", "shop-a", "An order invalidates the stored read of the points.", _write),
+_FIRST, _SECOND = caller("shop-a", "caller-1"), caller("shop-a", "caller-2")
+_FOREIGN = caller("shop-b", "caller-1")
+CALLS: tuple[tuple[str, Context, str, _Script], ...] = (
+    ("cold", _FIRST, "Nothing is stored yet, so the caller waits for everything.", _hours),
+    ("warm", _FIRST, "The same caller rings again, and no provider is called.", _hours),
+    ("other-tenant", _FOREIGN, "The same words in another tenant share nothing.", _hours),
+    ("barge-in", _FIRST, "The stored answer waits until the clear is acknowledged.", _barge_in),
+    ("revocation", _FIRST, "The lookup hits, but the gate lets nothing out.", _revocation),
+    ("write", _FIRST, "An order invalidates the stored read of the points.", _write),
+    ("ahead", _SECOND, "A new caller's own answer is prepared during the greeting.", _ahead),
 )
 
 
@@ -121,19 +139,14 @@ async def play(
     instruments = _Instruments()
     recorder = instruments.recorder
     async with VoiceCache(
-        f"sqlite:///{folder / 'demo.db'}", on_event=instruments.on_event
+        f"sqlite:///{folder / 'demo.db'}", settings=Settings(ahead=1), on_event=instruments.on_event
     ) as cache:
         model = recorder.responder(responder or ScriptedResponder())
-        agent = shop_agent(cache, recorder.synthesizer(synthesizer), instruments.authority, model)
-        for name, tenant, lesson, script in CALLS:
-            context = caller(tenant, "caller-1")
+        voice, backend = recorder.synthesizer(synthesizer), Backend(recorder.provider)
+        agent = shop_agent(cache, voice, instruments.authority, backend, model)
+        for name, context, lesson, script in CALLS:
             sink = VirtualSink(FORMAT, ack_delay=TRANSIT_SECONDS)
-            recorded = recorder.sink(_who(context), sink)
-            async with agent.conversation(context, recorded) as conversation:
+            async with agent.conversation(context, recorder.begin(context, sink)) as conversation:
                 await script(call := _DemoCall(instruments, conversation, sink))
             await cache.flush()
             yield PlayedCall(name, call.turns, recorder.finish(name, lesson))
-
-
-def _who(context: Context) -> str:
-    return f"{context.subject} at {context.tenant}"

@@ -32,7 +32,7 @@ async def run(voices: Path | None, chat: OpenAIChat | None) -> list[PlayedCall]:
             contextlib.aclosing(play(folder, piper, responder))
         )
         with Progress(console=console, transient=True) as progress:
-            task = progress.add_task("Playing six calls in real time", total=len(CALLS))
+            task = progress.add_task("Playing the calls in real time", total=len(CALLS))
             async for call in played:
                 for _, result in call.turns:
                     if isinstance(result.error, ProviderError):
@@ -46,15 +46,15 @@ def report(calls: list[PlayedCall], out: Folder, *, scripted: bool) -> None:
     for number, call in enumerate(calls, 1):
         for recording in call.timeline.recordings:
             out.write(f"{number}-{call.name}.wav", recording.wav)
-    page = render("voicecache demo", [call.timeline for call in calls])
+    wait = f"{FIRST_TOKEN_SECONDS * 1000:.0f} ms"
+    notes = [f"The agent is scripted, with a modelled {wait} to its first token."] * scripted
+    notes.append("The speech is Piper's, and the times are measured.")
+    page = render("voicecache demo", [call.timeline for call in calls], " ".join(notes))
     out.write("timeline.html", page.encode())
     console = Console(markup=False, highlight=False)
     console.width = max(console.width, 100) if not console.is_terminal else console.width
     console.print(_table(calls))
-    if scripted:
-        wait = f"{FIRST_TOKEN_SECONDS * 1000:.0f} ms"
-        console.print(f"The agent is scripted, with a modelled {wait} to its first token.")
-    console.print("The speech is Piper's, and the times are measured.")
+    console.print(*notes, sep="\n")
     console.print(
         f"{out.path} has timeline.html, and a WAV file for each caller who heard anything.",
         soft_wrap=True,
@@ -78,4 +78,4 @@ def _sources(result: TurnResult, kind: str) -> Text:
     if kind == "tool":
         sources += [write.outcome for write in result.writes]
     text = " ".join(dict.fromkeys(sources))
-    return Text(text, style="green" if text == "hit" else "")
+    return Text(text, style="green" if text in ("hit", "prepared") else "")

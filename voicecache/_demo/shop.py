@@ -4,7 +4,8 @@ import asyncio
 import json
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from pydantic import BaseModel
 
@@ -34,15 +35,34 @@ FIRST_TOKEN_SECONDS = 0.35
 TOKEN_SECONDS = 0.02
 BACKEND_SECONDS = 0.15
 
+#: A write needs the whole utterance to ask for it: "Cancel my order" has the word too.
+_ORDER = re.compile(
+    r"(please )?((order|buy|get)( me)?|i('d| would) like( to order)?"
+    r"|(can|could) i (have|get|order)) (a|one|another) latte( please)?"
+)
+_POINTS = re.compile(r"\b(points|balance)\b")
 _ANSWERS = {
-    r"open|close|hours": "We are open from seven to six, every day of the week.",
-    r"menu|serve|have": (
+    r"\b(orders?|buy|cancel|refund)\b": (
+        "I have not ordered or changed anything. For a new order, say: order me a latte."
+    ),
+    r"\b(open|clos|hours)": "We are open from seven to six, every day of the week.",
+    r"\b(menu|serve|have)\b": (
         "We serve espresso, lattes and cappuccinos. There are also six kinds of tea. "
         "The pastries are baked every morning, and the almond ones go first."
     ),
-    r"thank|bye": "You are welcome. Have a good day.",
+    r"\b(thank|bye|goodbye)": "You are welcome. Have a good day.",
 }
 _OTHERWISE = "I can tell you our hours, our menu or your points, or order you a latte."
+
+
+def is_personal(text: str) -> bool:
+    """Whether the answer needs the caller's own tools."""
+    return _asks_to_order(text) or bool(_POINTS.search(text.lower()))
+
+
+def _asks_to_order(text: str) -> bool:
+    words = re.findall(r"[\w']+", text.lower().replace("’", "'"))
+    return bool(_ORDER.fullmatch(" ".join(words)))
 
 
 def caller(tenant: str, subject: str, voice: str = VOICE) -> Context:
@@ -79,13 +99,16 @@ def _reply(last: Message) -> str | ToolCall:
         result = json.loads(last.content)
         if "points" in result:
             return f"You have {result['points']} points."
-        applied = result.get("status") == "applied"
-        return "Done, your latte is on its way." if applied else "Sorry, that did not work."
+        if result.get("status") != "applied":
+            return "Sorry, that did not work."
+        if result.get("repeat_of_earlier_call"):
+            return "I had already ordered that latte. It is on its way."
+        return "Done, your latte is on its way."
     words = last.content.lower()
-    if re.search(r"points|balance", words):
-        return ToolCall(name="points", arguments="{}")
-    if re.search(r"order|buy", words):
+    if _asks_to_order(words):
         return ToolCall(name="order_latte", arguments="{}")
+    if _POINTS.search(words):
+        return ToolCall(name="points", arguments="{}")
     return next((text for cue, text in _ANSWERS.items() if re.search(cue, words)), _OTHERWISE)
 
 
@@ -93,24 +116,42 @@ class _NoArguments(BaseModel):
     pass
 
 
+class Backend:
+    """The shop's books. Each tool runs inside `watch(label)`, so that a timeline can show it."""
+
+    def __init__(
+        self, watch: Callable[[str], AbstractContextManager[object]] = nullcontext
+    ) -> None:
+        #: By tenant and subject.
+        self.orders: Counter[tuple[str, str]] = Counter()
+        self._watch = watch
+
+    async def points(self, context: Context) -> int:
+        with self._watch("tool: points"):
+            await asyncio.sleep(BACKEND_SECONDS)
+            return 40 + 10 * self.orders[context.tenant, context.subject]
+
+    async def order(self, context: Context) -> None:
+        with self._watch("tool: order_latte"):
+            await asyncio.sleep(BACKEND_SECONDS)
+            self.orders[context.tenant, context.subject] += 1
+
+
 def shop_agent(
     cache: VoiceCache,
     synthesizer: Synthesizer,
     authority: Authority,
+    backend: Backend,
     responder: Responder | None = None,
 ) -> Agent:
-    """The agent, with a backend of its own in which every caller starts with 40 points."""
-    orders: Counter[tuple[str, str]] = Counter()
-
     @Tool.read(_NoArguments, revision="1", ttl=300, permission="loyalty", ahead=True)
     async def points(context: Context, arguments: _NoArguments) -> object:
         """The caller's loyalty points."""
-        await asyncio.sleep(BACKEND_SECONDS)
-        return {"points": 40 + 10 * orders[context.tenant, context.subject]}
+        return {"points": await backend.points(context)}
 
     async def asked_for(context: Context, _: _NoArguments, history: Sequence[Message]) -> bool:
         words = [message.content for message in history if message.role == "user"]
-        return bool(re.search(r"order|buy", words[-1].lower()))
+        return _asks_to_order(words[-1])
 
     @Tool.write(
         _NoArguments,
@@ -122,8 +163,7 @@ def shop_agent(
     )
     async def order_latte(context: Context, arguments: _NoArguments, key: str) -> object:
         """Order a latte for the caller, which earns ten points."""
-        await asyncio.sleep(BACKEND_SECONDS)
-        orders[context.tenant, context.subject] += 1
+        await backend.order(context)
         return "ordered"
 
     return Agent(

@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from aiohttp import web
@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
-from voicecache._demo.shop import GREETING, VOICE, shop_agent
+from voicecache._demo.shop import GREETING, VOICE, Backend, is_personal, shop_agent
 from voicecache._gateway.application import Application
 from voicecache._gateway.principals import key_digest
 from voicecache._gateway.problems import Problem
@@ -21,18 +21,15 @@ from voicecache._model.authority import LeasedAuthority
 from voicecache._model.context import Context
 from voicecache.ports import Synthesizer
 from voicecache.runtimes.websocket import WebSocketCall
+from voicecache.runtimes.websocket._call import MAX_QUESTION
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 PAGE = Path(__file__).parent / "page"
-_FILES = {
-    "index.html": "text/html",
-    "page.css": "text/css",
-    "page.js": "text/javascript",
-    "call.js": "text/javascript",
-}
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_FILES = {path.name: _TYPES[path.suffix] for path in PAGE.iterdir() if path.suffix in _TYPES}
 _POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
-_CALLERS = {"north-cafe": ("caller-1", "caller-2", "caller-3"), "south-cafe": ("caller-1",)}
-_PERSONAL = re.compile(r"points|balance|order|buy", re.IGNORECASE)
+#: Speech is shared once three callers have heard it, so it takes a fourth to hear a shared hit.
+_CALLERS = {"north-cafe": 5, "south-cafe": 2}
 
 
 @dataclass(slots=True)
@@ -54,8 +51,12 @@ class _Demo:
     def __init__(self, synthesizer: Synthesizer) -> None:
         self._synthesizer = synthesizer
         self._authority = LeasedAuthority(_everyone)
+        self._backend = Backend()
+        self._run = secrets.token_hex(8)
         self._callers = [
-            _Caller(tenant, subject) for tenant in _CALLERS for subject in _CALLERS[tenant]
+            _Caller(tenant, f"caller-{number}")
+            for tenant, count in _CALLERS.items()
+            for number in range(1, count + 1)
         ]
 
     def config(self, listen: str) -> Config:
@@ -80,12 +81,13 @@ class _Demo:
         self, config: Config, cache: VoiceCache, stack: AsyncExitStack
     ) -> Application:
         self._cache = cache
-        return Application(shop_agent(cache, self._synthesizer, self._authority), self._converse)
+        agent = shop_agent(cache, self._synthesizer, self._authority, self._backend)
+        return Application(agent, self._converse)
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/", _local(_file)),
-            web.get("/demo/callers", _local(self._list)),
+            web.get("/demo/state", _local(self._state)),
             web.get("/demo/{name}", _local(_file)),
             web.post(r"/demo/callers/{place:\d}/{change:revoke|restore}", _local(self._change)),
             web.post("/demo/purge", _local(self._purge)),
@@ -104,14 +106,15 @@ class _Demo:
         call.on_hear = hear
         async for text in call:
             # What was typed has been prepared with the call's history.
-            call.ask(text, standalone=text != typed and not _PERSONAL.search(text))
+            call.ask(text, standalone=text != typed and not is_personal(text))
+            typed = ""
 
-    async def _list(self, request: web.Request) -> web.Response:
-        callers = [
-            {"tenant": it.tenant, "subject": it.subject, "key": it.key, "revoked": it.revoked}
-            for it in self._callers
-        ]
-        return web.json_response(callers, headers={"Cache-Control": "no-store"})
+    async def _state(self, request: web.Request) -> web.Response:
+        """What every tab shows. `run` differs after a restart, and so do the keys."""
+        orders = self._backend.orders
+        callers = [asdict(it) | {"orders": orders[it.tenant, it.subject]} for it in self._callers]
+        state = {"run": self._run, "max_question": MAX_QUESTION, "callers": callers}
+        return web.json_response(state, headers={"Cache-Control": "no-store"})
 
     async def _change(self, request: web.Request) -> web.Response:
         place = int(request.match_info["place"])
@@ -121,7 +124,7 @@ class _Demo:
         caller.revoked = request.match_info["change"] == "revoke"
         change = self._authority.revoke if caller.revoked else self._authority.restore
         change(caller.tenant, caller.subject)
-        return web.Response(status=204)
+        return web.json_response({"revoked": caller.revoked})
 
     async def _purge(self, request: web.Request) -> web.Response:
         await self._cache.flush()

@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 from html import escape
 
-from voicecache._measure.bench import Runs
-from voicecache._measure.figures import Figures
-from voicecache._measure.replay import ReplayLog
-from voicecache._measure.tables import ReportTable, conditions, label, milliseconds, tables
+from voicecache._measure.summary import Summary
+from voicecache._measure.tables import ReportTable, label, milliseconds
+
+#: The waits of each curve, in seconds.
+Curves = Mapping[str, Sequence[float]]
 
 #: Told apart by readers with any colour vision, and by their dashes in print.
 _LINES = (
@@ -34,45 +35,36 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 td, th { padding: .25rem .6rem; text-align: right; border-bottom: 1px solid #8884 }
 td { white-space: nowrap } th:first-child { text-align: left; padding-left: 0 }
 tbody th { font-weight: normal }
+p { overflow-wrap: break-word } .conclusion { font-size: 1.1rem; font-weight: 600 }
+.warning { padding: .4rem .75rem; border-left: 4px solid #e69f00; background: #e69f0022 }
+@media (max-width: 44rem) {
+  table, thead, tbody { display: block } thead th + th, td:empty { display: none }
+  tr { display: grid; grid-template-columns: repeat(auto-fill, minmax(5.2rem, 1fr));
+    padding: .3rem 0; border-bottom: 1px solid #8884 }
+  td, th { padding: 0 .3rem 0 0; border: 0; text-align: left } th { grid-column: 1 / -1 }
+  td { align-content: end; white-space: normal } tbody th { font-weight: 500 }
+  td::before { content: attr(data-heading); display: block; font-size: .7rem; opacity: .75 }
+  svg text { font-size: 15px }
+}
 """
 
 
-def page(figures: Figures, runs: Runs) -> str:
-    both = {"uncached": runs.uncached, "cached": runs.cached}
-    plots = [
-        _plot("Speech delay", _waits(both, "speech_delay")),
-        _plot("Time to first audio", _waits(both, "first_audio")),
-        _plot("Speech delay, by where the first sound came from", _by_start(runs)),
-    ]
-    if runs.bursts:
-        plots.append(_plot("Speech delay in bursts", _waits(runs.bursts, "speech_delay")))
+def page(summary: Summary, plots: Mapping[str, Curves], tables: Sequence[ReportTable]) -> str:
+    warnings = "".join(f'<p class="warning">{escape(it)}</p>' for it in summary.warnings)
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>voicecache bench</title><style>{_STYLE}</style>"
-        f"<h1>voicecache bench</h1><p>{escape(conditions(figures))}</p>"
+        f"<h1>voicecache bench</h1><p>{escape(summary.source)}</p>{warnings}"
+        f'<p class="conclusion">{escape(summary.conclusion)}</p><p>{escape(summary.conditions)}</p>'
         "<p>Each curve shows the share of turns whose caller waited no longer than that. "
         "Higher and further left is better.</p>"
-        f'<div class="plots">{"".join(plots)}</div>{"".join(map(_table, tables(figures)))}</html>\n'
+        f'<div class="plots">{"".join(_plot(*each) for each in plots.items())}</div>'
+        f"{''.join(map(_table, tables))}</html>\n"
     )
 
 
-def _waits(logs: Mapping[str, ReplayLog], measure: str) -> dict[str, list[float]]:
-    return {
-        name: [getattr(it, measure) for it in log.samples if it.first_audio is not None]
-        for name, log in logs.items()
-    }
-
-
-def _by_start(runs: Runs) -> dict[str, list[float]]:
-    series = _waits({"uncached": runs.uncached}, "speech_delay")
-    for sample in sorted(runs.cached.samples, key=lambda it: it.start or "", reverse=True):
-        if sample.start is not None and sample.speech_delay is not None:
-            series.setdefault(sample.start, []).append(sample.speech_delay)
-    return series
-
-
-def _plot(title: str, series: Mapping[str, Sequence[float]]) -> str:
+def _plot(title: str, series: Curves) -> str:
     longest = max((wait * 1000 for waits in series.values() for wait in waits), default=0.0)
     step = _round_step(max(longest, 1.0) / 6)
     steps = max(1, math.ceil(longest / step))
@@ -130,7 +122,10 @@ def _table(table: ReportTable) -> str:
     header = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in table.header)
     rows = "".join(
         f'<tr><th scope="row">{escape(title)}</th>'
-        + "".join(f"<td>{escape(cell)}</td>" for cell in cells)
+        + "".join(
+            f'<td data-heading="{escape(heading)}">{escape(cell)}</td>'
+            for heading, cell in zip(table.header[1:], cells, strict=True)
+        )
         + "</tr>"
         for title, *cells in table.rows
     )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from voicecache._conversation.turn import TurnResult
 from voicecache._model.events import Event
-from voicecache._model.outcomes import Lookup, Outcome
+from voicecache._model.outcomes import Lookup, Outcome, WriteOutcome
 
 Lane = Literal["caller", "caches", "providers", "gate", "playback"]
 Tone = Literal["plain", "good", "wait", "alarm", "discarded"]
@@ -13,7 +13,7 @@ Tone = Literal["plain", "good", "wait", "alarm", "discarded"]
 
 @dataclass(frozen=True, slots=True)
 class TimelineMark:
-    """A moment, or with `end` a stretch. Lanes that all callers share have no `caller`."""
+    """A moment, or with `end` a stretch. What concerns all callers has no `caller`."""
 
     lane: Lane
     label: str
@@ -36,31 +36,27 @@ class TimelineAudio:
 class Timeline:
     title: str
     description: str = ""
+    #: Each caller's name, with its tenant and subject in words.
+    callers: dict[str, str] = field(default_factory=dict)
     marks: list[TimelineMark] = field(default_factory=list)
     recordings: list[TimelineAudio] = field(default_factory=list)
     #: What was checked: its name, the expected value, the actual one, and whether they agree.
     checks: list[tuple[str, str, str, bool]] = field(default_factory=list)
 
-    def add_event(self, event: Event, now: float) -> None:
+    @property
+    def failed(self) -> bool:
+        return not all(agrees for *_, agrees in self.checks)
+
+    def add_caller(self, name: str, tenant: str, subject: str) -> None:
+        self.callers[name] = f"tenant {tenant}, subject {subject}"
+
+    def add_event(self, event: Event, now: float, caller: str = "") -> None:
         if event.name == "lookup":
             tone: Tone = "good" if event.outcome == Lookup.HIT else "plain"
             label = f"{event.kind} {event.outcome}"
-            self.marks.append(TimelineMark("caches", label, now - event.seconds, now, tone))
-        elif event.name == "store" and event.kind in ("response", "speech", "tool"):
-            tone = "plain" if event.outcome == "stored" else "alarm"
-            verb = "stored" if event.outcome == "stored" else f"not stored: {event.outcome}"
-            self.marks.append(TimelineMark("caches", f"{event.kind} {verb}", now, tone=tone))
-        elif event.name == "ahead":
-            label, saved = f"ahead: {event.kind} {event.outcome}", event.seconds
-            if event.outcome == "used":
-                self.marks.append(
-                    TimelineMark("caches", f"{label}, saved {saved:.2f} s", now, tone="good")
-                )
-            else:
-                tone = "discarded" if event.outcome == "wasted" else "wait"
-                self.marks.append(TimelineMark("caches", label, now, tone=tone))
-        elif event.name == "purge":
-            self.marks.append(TimelineMark("caches", f"purged {event.amount}", now, tone="alarm"))
+            self.marks.append(TimelineMark("caches", label, now - event.seconds, now, tone, caller))
+        elif moment := _moment(event):
+            self.marks.append(TimelineMark("caches", moment[0], now, None, moment[1], caller))
 
     def add_turn(
         self, caller: str, label: str, start: float, end: float, result: TurnResult
@@ -78,3 +74,23 @@ class Timeline:
         if acknowledged is not None:
             label = f"clear {number} acknowledged"
             self.marks.append(TimelineMark("gate", label, acknowledged, None, "good", caller))
+
+
+def _moment(event: Event) -> tuple[str, Tone] | None:
+    """The label and tone of an event that takes no time, if it is drawn."""
+    kind, outcome = event.kind, event.outcome
+    match event.name:
+        case "store" if kind in ("response", "speech", "tool"):
+            if outcome == "stored":
+                return f"{kind} stored", "plain"
+            return f"{kind} not stored: {outcome}", "alarm"
+        case "ahead" if outcome == "used":
+            return f"ahead: {kind} used, saved {event.seconds:.2f} s", "good"
+        case "ahead":
+            return f"ahead: {kind} {outcome}", "discarded" if outcome == "wasted" else "wait"
+        case "write":
+            tone: Tone = "good" if outcome == WriteOutcome.APPLIED else "alarm"
+            return f"write {outcome.replace('_', ' ')}", tone
+        case "purge":
+            return f"purged {event.amount}", "alarm"
+    return None

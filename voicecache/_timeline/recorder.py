@@ -8,9 +8,10 @@ from itertools import groupby
 from typing import TypeVar
 
 from voicecache._conversation.turn import Turn, TurnResult
+from voicecache._model.context import Context
 from voicecache._model.events import Event
 from voicecache._speech.audio.samples import to_wav
-from voicecache._timeline.marks import Lane, Timeline, TimelineAudio, TimelineMark, Tone
+from voicecache._timeline.marks import Timeline, TimelineAudio, TimelineMark, Tone
 from voicecache.ports import (
     Audio,
     AudioFormat,
@@ -29,15 +30,15 @@ T = TypeVar("T")
 
 
 class Recorder:
-    """`finish` gives what was recorded since the last `finish`, so a run can have chapters."""
+    """Records one call at a time, from `begin` to `finish`. The wrapped ports outlast the calls."""
 
     def __init__(self, *, audio: bool = False) -> None:
         self._audio = audio
         self._timeline = Timeline("")
-        self._sinks: list[_TappedSink] = []
+        self._caller = ""
 
     def on_event(self, event: Event) -> None:
-        self._timeline.add_event(event, _now())
+        self._timeline.add_event(event, _now(), self._caller)
 
     def synthesizer(self, synthesizer: Synthesizer) -> Synthesizer:
         return _TappedSynthesizer(synthesizer, self)
@@ -45,35 +46,37 @@ class Recorder:
     def responder(self, responder: Responder) -> Responder:
         return _TappedResponder(responder, self)
 
-    def sink(self, caller: str, sink: Sink) -> Sink:
-        self._sinks.append(_TappedSink(caller, sink))
-        return self._sinks[-1]
+    def begin(self, context: Context, sink: Sink) -> Sink:
+        """Gives the sink for the call to use."""
+        self._timeline, self._caller = Timeline(""), context.subject
+        self._timeline.add_caller(self._caller, context.tenant, context.subject)
+        self._sink = _TappedSink(self._caller, sink)
+        return self._sink
 
-    async def turn(self, caller: str, label: str, turn: Turn) -> TurnResult:
+    async def turn(self, label: str, turn: Turn) -> TurnResult:
         """Await a turn that has just begun."""
         start = _now()
         result = await turn
-        self._timeline.add_turn(caller, label, start, _now(), result)
+        self._timeline.add_turn(self._caller, label, start, _now(), result)
         return result
 
-    def note(self, caller: str, label: str, lane: Lane = "caller") -> None:
-        """Something that cuts in, such as a barge-in or a revocation."""
-        self._timeline.marks.append(TimelineMark(lane, label, _now(), tone="alarm", caller=caller))
+    def note(self, label: str, tone: Tone = "alarm") -> None:
+        """A moment in the caller's lane, such as a barge-in or a revocation."""
+        self._timeline.marks.append(TimelineMark("caller", label, _now(), None, tone, self._caller))
 
     @contextmanager
     def provider(self, label: str) -> Iterator[None]:
         """A stretch in the providers' lane, such as a tool's run."""
-        start, timeline = _now(), self._timeline
+        start, marks, caller = _now(), self._timeline.marks, self._caller
         try:
             yield
         finally:
-            timeline.marks.append(TimelineMark("providers", label, start, _now(), "wait"))
+            marks.append(TimelineMark("providers", label, start, _now(), "wait", caller))
 
     def finish(self, title: str, description: str = "") -> Timeline:
         timeline, self._timeline = self._timeline, Timeline("")
         timeline.title, timeline.description = title, description
-        for sink in self._sinks:
-            sink.move_to(timeline, audio=self._audio)
+        self._sink.add_to(timeline, audio=self._audio)
         return timeline
 
 
@@ -163,10 +166,9 @@ class _TappedSink:
         self._acknowledged.setdefault(clear, _now())
         self._receipts.cleared(clear)
 
-    def move_to(self, timeline: Timeline, *, audio: bool) -> None:
-        frames, sent = list(self._frames.values()), self._sent
-        self._frames, self._sent = {}, {}
-        for number, time in sent.items():
+    def add_to(self, timeline: Timeline, *, audio: bool) -> None:
+        frames = self._frames.values()
+        for number, time in self._sent.items():
             timeline.add_clear(self._caller, number, time, self._acknowledged.get(number))
         for (_, discarded), group in groupby(frames, lambda it: (it.stretch, it.discarded)):
             run = list(group)

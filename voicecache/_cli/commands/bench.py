@@ -62,7 +62,7 @@ def bench(
         ),
     ] = 0,
     report: Annotated[
-        Path | None, Option(help="Write latency plots to this HTML file.", rich_help_panel=_PIPER)
+        Path | None, Option(help="Write the results, with latency plots, to this HTML file.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
     store: Annotated[
@@ -155,10 +155,9 @@ def bench(
     _check_options(command, runtime)
     if warm_only and store in (None, "memory://"):
         raise InputError("--warm-only needs a --store that lasts, such as sqlite:///bench.db")
-    plots = Report(report) if report else None
+    html = Report(report) if report else None
     recorded = sample_calls() if file is None else read_calls(file, agent=agent)
     warm, measured = divide(recorded, warm_calls, calls)
-    notes = [] if file else ["The calls are made up, so their reuse says nothing about yours."]
     if runtime is not None:
         from voicecache._measure.runtime.dialogue import dialogue
         from voicecache._measure.runtime.experiment import Experiment
@@ -174,7 +173,7 @@ def bench(
             clock=clock,
             side_by_side=side_by_side,
         )
-        _in_runtime(experiment, notes, as_json, warm_folder)
+        _in_runtime(experiment, file, as_json, warm_folder, html)
         return
     if burst > len(measured):
         raise InputError(
@@ -189,7 +188,7 @@ def bench(
         token_rate=token_rate,
         burst=burst,
     )
-    _with_piper(plan, notes, as_json, voice_folder, store, warm_only, plots)
+    _with_piper(plan, file, as_json, voice_folder, store, warm_only, html)
 
 
 def _check_options(command: typer.Context, runtime: Runtime | None) -> None:
@@ -208,12 +207,18 @@ def _check_options(command: typer.Context, runtime: Runtime | None) -> None:
 
 
 def _in_runtime(
-    experiment: "Experiment", notes: list[str], as_json: bool, warm: Path | None
+    experiment: "Experiment",
+    file: Path | None,
+    as_json: bool,
+    warm: Path | None,
+    html: Report | None,
 ) -> None:
     from voicecache._measure import terminal
+    from voicecache._measure.page import page
     from voicecache._measure.runtime.figures import figures
-    from voicecache._measure.runtime.report import report
+    from voicecache._measure.runtime.report import conclusion, conditions, plots, table
     from voicecache._measure.runtime.run import run
+    from voicecache._measure.summary import summarize
 
     logs, stages = [], {}
     with (
@@ -228,25 +233,31 @@ def _in_runtime(
             stages[stage]()
             logs.append(log)
     result = figures(experiment, logs)
+    turns = result[experiment.variants[0]]["turns"]
+    summary = summarize(file, turns, conclusion(result), conditions(result))
     if as_json:
         print(json.dumps(result, indent=2))
     else:
-        terminal.show([*notes, *report(result)])
+        terminal.show([*summary.paragraphs(), table(result)])
+    if html:
+        html.write(page(summary, plots(logs), [table(result)]))
 
 
 def _with_piper(
     plan: "Plan",
-    notes: list[str],
+    file: Path | None,
     as_json: bool,
     voice_folder: Path | None,
     store: str | None,
     warm_only: bool,
-    plots: Report | None,
+    html: Report | None,
 ) -> None:
     from voicecache._measure import terminal
     from voicecache._measure.bench import Runs, warmed
     from voicecache._measure.figures import figures
     from voicecache._measure.page import page
+    from voicecache._measure.report import conclusion, plots
+    from voicecache._measure.summary import summarize
     from voicecache._measure.tables import conditions, tables
     from voicecache._virtual.loop import run_skipping
     from voicecache.providers import Piper
@@ -263,12 +274,13 @@ def _with_piper(
     if runs is None:
         return
     result = figures(plan, runs, store=url.partition(":")[0])  # the rest may hold a password
+    summary = summarize(file, result["cached"]["turns"], conclusion(result), conditions(result))
     if as_json:
         print(json.dumps(result, indent=2))
     else:
-        terminal.show([conditions(result), *notes, *tables(result)])
-    if plots:
-        plots.write(page(result, runs))
+        terminal.show([*summary.paragraphs(), *tables(result)])
+    if html:
+        html.write(page(summary, plots(runs), tables(result)))
 
 
 def register(app: typer.Typer) -> None:

@@ -26,7 +26,7 @@ def demo(
         Path | None, typer.Option(help="A folder that holds the Piper voice, to skip the download.")
     ] = None,
 ) -> None:
-    """Hear six calls to a scripted shop: cold, warm, other tenant, barge-in, revocation, write."""
+    """Hear calls to a scripted shop: misses, hits, a barge-in, a write and working ahead."""
     from voicecache._demo.report import report, run
     from voicecache.providers import OpenAIChat
 
@@ -34,7 +34,7 @@ def demo(
     chat = (
         OpenAIChat(chat_url, model=chat_model, revision="demo", api_key=key) if chat_url else None
     )
-    folder = Folder(out, "[1-6]-*.wav", "timeline.html")
+    folder = Folder(out, "[1-7]-*.wav", "timeline.html")
     report(asyncio.run(run(voice_folder, chat)), folder, scripted=chat is None)
 
 

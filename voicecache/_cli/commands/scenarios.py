@@ -40,19 +40,21 @@ def scenarios(
             }
         )
         if report:
-            timelines.append(chart.chart(log, checks))
+            timelines.append(timeline := chart.chart(log, checks))
+            timeline.description = f"{path}: {scenario.why}".removesuffix(": ")
         if not as_json:
             print(printable(f"{'pass' if passed else 'FAIL'}  {path}: {scenario.title}"))
             for name, expected, actual, agrees in (check.as_text() for check in checks):
                 mark = "ok  " if agrees else "FAIL"
                 print(f"  {mark}  {name}: expected {expected}, actual {actual}")
+    tally = f"{len(results) - failed} passed, {failed} failed"
     if as_json:
         summary = {"passed": len(results) - failed, "failed": failed, "scenarios": results}
         print(json.dumps(summary, indent=2))
     else:
-        print(f"{len(results) - failed} passed, {failed} failed")
+        print(tally)
     if page:
-        page.write(render("voicecache scenarios", timelines))
+        page.write(render("voicecache scenarios", timelines, tally))
     raise typer.Exit(1 if failed else 0)
 
 

@@ -64,7 +64,9 @@ def simulate(
             f"violation, in {seconds:.1f} s ({campaign.runs / seconds:.0f} a second)"
         )
     if page:
-        page.write(render("voicecache simulate", campaign.timelines()))
+        shown = campaign.timelines()
+        tally = f"{campaign.runs - campaign.failed:,} passed, {campaign.failed:,} failed"
+        page.write(render("voicecache simulate", shown, f"{tally}, {len(shown)} shown"))
     raise typer.Exit(1 if campaign.failed else 0)
 
 

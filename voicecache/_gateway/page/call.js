@@ -7,9 +7,11 @@ const HEAD_ROOM = 0.02;
 export class Call extends EventTarget {
   #socket;
   #output;
-  #playing = new Set();
+  /** Each source that has yet to end, with what to call when it does. */
+  #playing = new Map();
   #latest = null;
   #runsOut = 0;
+  #muted = false;
 
   /** `output` is a node of a running AudioContext, whose rate the server is asked to match. */
   constructor(url, key, output) {
@@ -39,19 +41,26 @@ export class Call extends EventTarget {
     this.#send({ type: "interrupt" });
   }
 
-  hangUp() {
-    this.#socket.onmessage = null;
+  /** Play and acknowledge nothing more. Messages still arrive, such as each turn's `end`. */
+  mute() {
+    this.#muted = true;
     this.#silence();
+  }
+
+  hangUp() {
+    this.mute();
     this.#socket.close(1000);
+  }
+
+  /** Call back once the audio so far has played, and never if it is stopped. */
+  afterPlayout(callback) {
+    if (this.#playing.has(this.#latest)) this.#playing.get(this.#latest).push(callback);
+    else if (!this.#muted) callback();
   }
 
   #take(message) {
     if (message.type === "mark") {
-      // `ended` also fires for audio that was stopped, so only audio still listed has played.
-      const source = this.#latest;
-      const acknowledge = () => this.#send({ type: "played", frame: message.frame });
-      if (this.#playing.has(source)) source.acknowledge = acknowledge;
-      else acknowledge();
+      this.afterPlayout(() => this.#send({ type: "played", frame: message.frame }));
     } else if (message.type === "clear") {
       this.#silence();
       this.#send({ type: "cleared", clear: message.clear });
@@ -60,24 +69,30 @@ export class Call extends EventTarget {
   }
 
   #play(data) {
+    if (this.#muted) return;
     const context = this.#output.context;
     const samples = Float32Array.from(new Int16Array(data), (sample) => sample / 32768);
     const buffer = context.createBuffer(1, samples.length, context.sampleRate);
     buffer.copyToChannel(samples, 0);
     const source = new AudioBufferSourceNode(context, { buffer });
     source.connect(this.#output);
-    source.onended = () => this.#playing.delete(source) && source.acknowledge?.();
+    source.onended = () => {
+      // `ended` also fires for audio that was stopped, which is no longer listed.
+      const callbacks = this.#playing.get(source) ?? [];
+      this.#playing.delete(source);
+      for (const callback of callbacks) callback();
+    };
     // In whole samples: a start between two of them would be heard as a click at every join.
     const now = context.currentTime * context.sampleRate;
     if (this.#runsOut <= now) this.#runsOut = Math.ceil(now + HEAD_ROOM * context.sampleRate);
     source.start(this.#runsOut / context.sampleRate);
     this.#runsOut += samples.length;
-    this.#playing.add(source);
+    this.#playing.set(source, []);
     this.#latest = source;
   }
 
   #silence() {
-    for (const source of this.#playing) source.stop();
+    for (const source of this.#playing.keys()) source.stop();
     this.#playing.clear();
     this.#runsOut = 0;
   }

@@ -1,8 +1,13 @@
-"""The figures as text and a table, for a terminal."""
+"""The figures as text, a table and curves, for the terminal and the page."""
+
+from collections.abc import Sequence
 
 from voicecache._measure.figures import Figures
+from voicecache._measure.page import Curves
 from voicecache._measure.runtime.options import ClockMode, Variant
-from voicecache._measure.tables import ReportTable
+from voicecache._measure.runtime.run import MeasuredCall
+from voicecache._measure.summary import change, compared_waits
+from voicecache._measure.tables import ReportTable, label
 
 _CLOCKS = {
     ClockMode.CPU: "Idle waits were skipped, and CPU time counts.",
@@ -33,8 +38,8 @@ _ROWS = (
 )
 
 
-def report(figures: Figures) -> list[str | ReportTable]:
-    conditions = (
+def conditions(figures: Figures) -> str:
+    return (
         "{calls:,} unseen calls after {warm_calls:,} warm ones, on {runtime}. ".format(**figures)
         + "Settings: ahead={ahead:g}, head_start={head_start}. ".format(**figures["settings"])
         + _CLOCKS[figures["clock"]]
@@ -44,12 +49,46 @@ def report(figures: Figures) -> list[str | ReportTable]:
         "{voice_ms:g} ms and tools after {tool_ms:g} ms. The wait runs from the end of the turn "
         "to the first sound.".format(**figures["modelled"])
     )
-    variants = [variant for variant in Variant if variant in figures]
+
+
+def conclusion(figures: Figures) -> str:
+    """Each cached variant against each uncached one."""
+    variants, sentences = _variants(figures), []
+    for variant in filter(lambda it: it.cached, variants):
+        for baseline in filter(lambda it: not it.cached, variants):
+            run, usual = figures[variant], figures[baseline]
+            waits = compared_waits(run["wait_ms"], usual["wait_ms"], baseline)
+            sentences.append(
+                f"{label(variant)}, the wait {waits}. "
+                f"Model requests: {change(run['model_requests'], usual['model_requests'])}. "
+                f"Characters synthesized: {change(run['characters'], usual['characters'])}."
+            )
+    sentences = sentences or ["Nothing is compared: that takes a cached and an uncached variant."]
+    for variant in variants:
+        if wrong := figures[variant]["wrong_replies"]:
+            sentences.append(f"{label(variant)}, {wrong:,} replies were wrong or missing.")
+    return " ".join(sentences)
+
+
+def table(figures: Figures) -> ReportTable:
+    variants = _variants(figures)
     rows = [
-        [label, *(_cell(figures[variant], path, style) for variant in variants)]
-        for label, path, style in _ROWS
+        [title, *(_cell(figures[variant], path, style) for variant in variants)]
+        for title, path, style in _ROWS
     ]
-    return [conditions, ReportTable(["", *variants], [row for row in rows if any(row[1:])])]
+    return ReportTable(["", *variants], [row for row in rows if any(row[1:])])
+
+
+def plots(logs: Sequence[MeasuredCall]) -> dict[str, Curves]:
+    curves: dict[str, list[float]] = {}
+    for log in filter(lambda it: not it.warm, logs):
+        waits = (turn.wait for turn in log.turns if turn.wait is not None)
+        curves.setdefault(log.variant, []).extend(waits)
+    return {"The wait, from the end of the turn to the first sound": curves}
+
+
+def _variants(figures: Figures) -> list[Variant]:
+    return [variant for variant in Variant if variant in figures]
 
 
 def _cell(figures: Figures, path: str, style: str) -> str:

@@ -59,6 +59,8 @@ class WebSocketCall:
         self._transcripts = Allowance(TRANSCRIPTS_PER_SECOND, TRANSCRIPT_BURST)
         self._reports: dict[_Report, asyncio.Task[None]] = {}
         self._turns = 0
+        #: The idempotency keys of the writes that the client has been told of.
+        self._written: set[str] = set()
         _sink.before_audio = self._announce_parts
         _link.on_end = _conversation.interrupt
 
@@ -139,6 +141,11 @@ class WebSocketCall:
             result = await report.turn
         finally:
             del self._reports[report]
+        writes = []
+        for write in result.writes:
+            key = write.idempotency_key
+            writes.append({"outcome": write.outcome, "repeat": key in self._written})
+            self._written.add(key)
         # Text that was generated but not played stays here: it may be what was denied.
         self._tell(
             "end",
@@ -146,6 +153,7 @@ class WebSocketCall:
             outcome=result.outcome,
             reason=result.reason,
             played_text=result.played_text,
+            writes=writes,
             first_audio=result.first_audio,
             ahead=asdict(result.ahead) | {"wasted": result.ahead.wasted},
         )

@@ -2,16 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 
-from voicecache._timeline.marks import Timeline, TimelineMark, Tone
+from voicecache._timeline.marks import Lane, Timeline, TimelineMark, Tone
 from voicecache.testing._simulation.expectations import Check
 from voicecache.testing._simulation.log import NEVER, Frame, RequestLog, RunLog, TurnLog
 from voicecache.testing._simulation.scenario import ScenarioStep
 
 _PROVIDERS = {"response": "model", "speech": "voice", "tool": "tool"}
+_FAULT_LANES: dict[str, Lane] = {
+    "store": "caches",
+    **dict.fromkeys(_PROVIDERS.values(), "providers"),
+}
 
 
 def chart(log: RunLog, checks: Sequence[Check]) -> Timeline:
     timeline = Timeline(log.scenario.title, log.scenario.why, checks=[c.as_text() for c in checks])
+    for name, cast in log.scenario.callers.items():
+        timeline.add_caller(name, cast.tenant, cast.subject or name)
     for turn in log.turns:
         if turn.result is not None:
             label = f"{turn.step.do}: {turn.text}"
@@ -20,7 +26,7 @@ def chart(log: RunLog, checks: Sequence[Check]) -> Timeline:
             )
         timeline.marks += _playback(log, turn)
     for step, caller, at in log.steps:
-        if mark := _step(step, caller, at.time):
+        if mark := _step(step, caller, log.scenario.callers[caller].tenant, at.time):
             timeline.marks.append(mark)
     for event, at in log.events:
         timeline.add_event(event, at.time)
@@ -32,7 +38,7 @@ def chart(log: RunLog, checks: Sequence[Check]) -> Timeline:
     return timeline
 
 
-def _step(step: ScenarioStep, caller: str, time: float) -> TimelineMark | None:
+def _step(step: ScenarioStep, caller: str, tenant: str, time: float) -> TimelineMark | None:
     match step.do:
         case "interrupt" | "revoke":
             label = "barge-in" if step.do == "interrupt" else "revoked"
@@ -45,14 +51,18 @@ def _step(step: ScenarioStep, caller: str, time: float) -> TimelineMark | None:
         case "switch":
             changes = ", ".join(f"{name} = {value}" for name, value in step.context.items())
             return TimelineMark("caller", f"switch: {changes}", time, caller=caller)
-        case "hang_up" | "stop_sharing" | "restore" | "change_policy":
+        case "hang_up" | "restore":
             return TimelineMark("caller", step.do.replace("_", " "), time, caller=caller)
-        case "fault" if step.part == "store":
-            return TimelineMark("caches", f"fault: store {step.fault}", time, tone="alarm")
-        case "fault" if step.part not in _PROVIDERS.values():
-            return TimelineMark(
-                "gate", f"fault: {step.part} {step.fault}", time, None, "alarm", caller
-            )
+        case "stop_sharing":
+            return TimelineMark("caches", "stop sharing", time)
+        case "change_policy":
+            return TimelineMark("gate", f"tenant {tenant} changes to policy {step.revision}", time)
+        case "fault":
+            # A fault that names no caller strikes them all.
+            lane, label = _FAULT_LANES.get(step.part, "gate"), f"fault: {step.part} {step.fault}"
+            return TimelineMark(lane, label, time, None, "alarm", step.caller or "")
+        case "heal":
+            return TimelineMark("gate", "all faults end", time, tone="good")
         case "deploy":
             return TimelineMark("providers", f"deploy: {step.part} {step.revision}", time)
     return None
@@ -63,7 +73,9 @@ def _request(request: RequestLog) -> TimelineMark:
     if trouble := request.fault or ("" if request.complete else "cancelled"):
         label += f" ({trouble})"
     tone: Tone = "wait" if request.complete else "alarm"
-    return TimelineMark("providers", label, request.began.time, request.ended.time, tone)
+    return TimelineMark(
+        "providers", label, request.began.time, request.ended.time, tone, request.call.caller
+    )
 
 
 def _playback(log: RunLog, turn: TurnLog) -> Iterator[TimelineMark]:
