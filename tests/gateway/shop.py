@@ -47,3 +47,7 @@ async def name_the_caller(call):
     async for event in call:
         if isinstance(event, KeyPress):
             call.conversation.say(f"{caller.tenant} {caller.subject} " + "and on " * 100)
+
+
+def voice():
+    return FakeSynthesizer(delay=0.15)

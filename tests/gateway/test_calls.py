@@ -158,6 +158,28 @@ async def test_a_phone_call_belongs_to_the_tenant_of_the_number_until_that_is_re
         assert await ring(proxy.url) is None
 
 
+async def test_a_subaccount_reaches_only_its_own_numbers():
+    sid, own = "AC" + "2" * 32, "+15555550102"
+    twilio = {
+        "url": PUBLIC_URL,
+        "auth_token": AUTH_TOKEN,
+        "converse": "tests.gateway.shop:name_the_caller",
+        "numbers": [{"number": NUMBER, "tenant": "acme"}],
+    }
+    with_theirs = twilio | {
+        "subaccounts": [{"account_sid": sid, "auth_token": "two", "shared_keys": ["shared"]}],
+        "numbers": [*twilio["numbers"], {"number": own, "tenant": "globex", "account_sid": sid}],
+    }
+    async with gateway(twilio=with_theirs) as proxy:
+        assert await ring(proxy.url, to=own, account=sid, token="shared", algorithm="HMAC_SHA256")
+        assert await ring(proxy.url, account=sid, token="two") is None
+        proxy.gateway.reload(configured(UNUSED, conversation=TALK, twilio=twilio))
+        assert await ring(proxy.url, account=sid, token="two") is None
+        assert await ring(proxy.url)
+    with pytest.raises(ValueError, match="one of the subaccounts"):
+        configured(UNUSED, conversation=TALK, twilio=with_theirs | {"subaccounts": []})
+
+
 @pytest.mark.parametrize(
     ("reference", "cause"),
     [

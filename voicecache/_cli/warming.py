@@ -9,7 +9,7 @@ from pathlib import Path
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._cli.administration import administered, sharing_is_on
 from voicecache._config import Config
-from voicecache._config.factories import load_function, open_result
+from voicecache._config.factories import load_synthesizer
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError, ProviderError, StoreError, VoiceCacheError
 from voicecache._model.events import Event
@@ -112,14 +112,13 @@ class Warming:
 
 @asynccontextmanager
 async def _synthesizer(config: Config, factory: str | None) -> AsyncIterator[Synthesizer]:
-    if factory is not None:
-        made = load_function("--synthesizer", factory, Path.cwd(), arity=0)()
-    elif config.speech is not None:
-        made = config.speech.open()
-    else:
-        raise InputError("warming needs a [speech] table in the configuration, or --synthesizer")
     async with AsyncExitStack() as stack:
-        made = await open_result(made, stack)
-        if not all(hasattr(made, it) for it in ("revision", "word_times", "synthesize")):
-            raise InputError(f"--synthesizer: it gave {type(made).__name__}, not a synthesizer")
+        if factory is not None:
+            made = await load_synthesizer("--synthesizer", factory, Path.cwd(), stack)
+        elif config.speech is not None:
+            made = await stack.enter_async_context(config.speech.open())
+        else:
+            raise InputError(
+                "warming needs a [speech] table in the configuration, or --synthesizer"
+            )
         yield made

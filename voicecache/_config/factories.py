@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from voicecache._model.errors import InputError
+from voicecache.ports import Synthesizer
 
 
 def load_function(field: str, reference: str, folder: Path, arity: int) -> Callable[..., Any]:
@@ -32,4 +33,13 @@ async def open_result(made: Any, stack: AsyncExitStack) -> Any:
         made = await made
     if isinstance(made, AbstractAsyncContextManager):
         made = await stack.enter_async_context(made)
+    return made
+
+
+async def load_synthesizer(
+    field: str, reference: str, folder: Path, stack: AsyncExitStack
+) -> Synthesizer:
+    made: Synthesizer = await open_result(load_function(field, reference, folder, arity=0)(), stack)
+    if not all(hasattr(made, it) for it in ("revision", "word_times", "synthesize")):
+        raise InputError(f"{field}: it gave {type(made).__name__}, not a synthesizer")
     return made

@@ -43,6 +43,8 @@ def _require_distinct(values: Iterable[str], field: str) -> None:
 
 
 Reference = Annotated[str, _shaped(r"\w+(\.\w+)*:\w+(\.\w+)*", "module:function")]
+AccountSid = Annotated[str, _shaped(r"AC[0-9a-fA-F]{32}", "AC and 32 hex digits")]
+Secret = Annotated[SecretStr, Field(min_length=1)]
 BrowserOrigin = Annotated[
     str,
     _shaped(r"https?://[^/*\s]+/?", "an origin, such as https://app.example.com"),
@@ -109,23 +111,54 @@ class ConversationSection(Section):
     origins: tuple[BrowserOrigin, ...] = ()
 
 
+class VapiSection(Section):
+    #: For a request that names no voice, under a key that names none.
+    voice: ConfigName
+    #: Takes the place of `[speech]`.
+    synthesizer: Reference | None = None
+    folder: Located = Field(default=Path(), validate_default=True)
+
+
 class PhoneNumber(Party):
     number: Annotated[
         str, _shaped(r"\+[0-9]{3,15}", "a + and digits, such as +15555550100"), Field(repr=False)
     ]
+    #: The subaccount that owns it.
+    account_sid: AccountSid | None = None
 
 
-class TwilioSection(Section):
+class _TwilioAccount(Section):
+    auth_token: Secret
+    shared_keys: tuple[Secret, ...] = ()
+
+    @property
+    def secrets(self) -> list[str]:
+        return [each.get_secret_value() for each in (self.auth_token, *self.shared_keys)]
+
+
+class Subaccount(_TwilioAccount):
+    account_sid: AccountSid
+
+
+class TwilioSection(_TwilioAccount):
     url: Annotated[str, _shaped(r"https://[^?#@\s]+", "an https URL without a query")]
-    auth_token: Annotated[SecretStr, Field(min_length=1)]
     converse: Reference
     numbers: tuple[PhoneNumber, ...] = ()
+    subaccounts: tuple[Subaccount, ...] = ()
 
     @field_validator("numbers")
     @classmethod
     def _distinct(cls, numbers: tuple[PhoneNumber, ...]) -> tuple[PhoneNumber, ...]:
         _require_distinct((each.number for each in numbers), "number")
         return numbers
+
+    @model_validator(mode="after")
+    def _subaccounts_are_known(self) -> Self:
+        sids = [each.account_sid for each in self.subaccounts]
+        _require_distinct(sids, "account_sid")
+        if not {each.account_sid for each in self.numbers} <= {None, *sids}:
+            raise ValueError("a number's account_sid must be that of one of the subaccounts")
+        return self
 
 
 class GatewayFields(Section):
@@ -134,6 +167,7 @@ class GatewayFields(Section):
     admins: tuple[AdminSection, ...] = ()
     conversation: ConversationSection | None = None
     twilio: TwilioSection | None = None
+    vapi: VapiSection | None = None
     transcription: ForwardedSection | None = None
     embeddings: ForwardedSection | None = None
     max_body: Annotated[int, Field(ge=1024, le=64 * 2**20)] = 4 * 2**20

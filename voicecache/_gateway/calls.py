@@ -29,16 +29,22 @@ class Calls:
         self._sockets: set[websocket.WebSocketCall] = set()
         #: Each phone call, with the context that it was admitted under.
         self._phones: dict[TwilioCall, Context] = {}
+        # As at the start: their signatures are accepted until a restart, whatever a reload says.
+        subaccounts = admission.config.twilio.subaccounts if admission.config.twilio else ()
+        self._subaccounts = {each.account_sid: each.secrets for each in subaccounts}
 
     def routes(self) -> list[web.RouteDef]:
         routes = [web.get("/v1/conversation", self._shielded(self._websocket), allow_head=False)]
         section, converse = self._admission.config.twilio, self._application.on_phone
         if section is None or converse is None:
             return routes
+        auth_token, *shared_keys = section.secrets
         twilio = TwilioHandler(
             self._application.agent,
             url=section.url,
-            auth_token=section.auth_token.get_secret_value(),
+            auth_token=auth_token,
+            shared_keys=shared_keys,
+            subaccounts=self._subaccounts,
             identify=self._identify,
             converse=lambda call: self._phone_call(call, converse),
         )
@@ -119,7 +125,9 @@ class Calls:
         outbound = form.get("Direction", "").startswith("outbound")
         ours = form.get("From" if outbound else "To")
         party = next((each for each in self._numbers() if each.number == ours), None)
-        if party is None:
+        # Whoever holds a subaccount's token can sign a webhook that names any number.
+        account = form.get("AccountSid")
+        if party is None or (account in self._subaccounts and account != party.account_sid):
             return None
         # A caller's number can be forged, so the subject is the call.
         return party.context(form["CallSid"], self._section.voice, anonymous=True)

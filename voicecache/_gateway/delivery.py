@@ -30,6 +30,8 @@ def cache_status(source: Source, lookup: Lookup | None) -> str:
         return "hit"
     if source in (Source.SIMILAR, Source.APPROVED):
         return f"hit; detail={source}"
+    if source is Source.HEAD_START:
+        return f"fwd=miss; detail={source}"
     forwarded = _FORWARDED.get(lookup, f"fwd=miss; detail={lookup}")
     return f"{forwarded}; collapsed" if source is Source.JOINED else forwarded
 

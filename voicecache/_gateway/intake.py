@@ -48,9 +48,9 @@ class Intake:
         self.cache = cache
         self._scheduler = Scheduler()
 
-    def handler(self, prepare: Prepare) -> Handler:
+    def handler(self, prepare: Prepare, key_header: str = "") -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
-            principal = self.admission.directory.authenticate(request)
+            principal = self.admission.directory.authenticate(request, key_header)
             try:
                 response = await self._serve(request, principal, prepare)
             except Problem as problem:

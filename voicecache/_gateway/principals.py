@@ -72,8 +72,9 @@ class Directory:
     def __init__(self, sections: Iterable[PrincipalSection]) -> None:
         self._principals = {each.key_sha256: Principal(each) for each in sections}
 
-    def authenticate(self, request: web.Request) -> Principal:
-        principal = self._principals.get(_presented_digest(request))
+    def authenticate(self, request: web.Request, key_header: str = "") -> Principal:
+        """`key_header` names a further header in which this route takes a key."""
+        principal = self._principals.get(_presented_digest(request, key_header))
         if principal is None:
             raise _unknown_key()
         return principal
@@ -104,9 +105,9 @@ def authenticate_admin(request: web.Request, config: GatewayFields) -> AdminSect
     raise _unknown_key()
 
 
-def _presented_digest(request: web.Request) -> str:
+def _presented_digest(request: web.Request, key_header: str = "") -> str:
     """The time that it takes to find a digest says nothing of any key."""
-    key = presented_key(request)
+    key = presented_key(request) or request.headers.get(key_header, "")
     if not key:
         raise Problem(401, "invalid_api_key", "send a key, as in Authorization: Bearer KEY")
     return key_digest(key)

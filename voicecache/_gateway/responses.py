@@ -113,5 +113,6 @@ class _Response:
         if not self._storable(as_completion(response)):
             return None
         # What the first client said of itself and its end user must not reach the next one.
-        blanks = dict.fromkeys(filter(is_echoed, response)) | {"metadata": {}}
+        blanks: dict[str, Any] = dict.fromkeys(filter(is_echoed, response))
+        blanks["metadata"] = {}
         return UpstreamAnswer(_JSON, to_json(response | blanks), total_tokens(response))

@@ -19,6 +19,7 @@ from voicecache._gateway.metrics import Metrics
 from voicecache._gateway.problems import explain
 from voicecache._gateway.proxy import Proxy
 from voicecache._gateway.upstream import open_session
+from voicecache._gateway.vapi import Vapi, open_voice
 from voicecache._model.errors import InputError
 from voicecache._model.events import logger
 
@@ -96,10 +97,12 @@ async def open_gateway(
             if opened and config.conversation
             else None
         )
+        vapi = Vapi(intake, proxy, await open_voice(config, stack))
         gateway = Gateway(admission, cache, proxy, calls)
 
         app = web.Application(middlewares=[explain])
         app.add_routes([*proxy.routes(), *(calls.routes() if calls else ()), *routes])
+        app.add_routes(vapi.routes())
         app.add_routes([web.get("/healthz", gateway.health), web.get("/metrics", metrics.page)])
         app.on_response_prepare.append(metrics.count)
         # A client that leaves cancels its handler, and with its last reader a fill ends.
@@ -146,12 +149,13 @@ async def _listen(runner: web.AppRunner, address: str, stack: AsyncExitStack) ->
 
 
 def _fixed_fields(config: Config) -> dict[str, object]:
-    talk, twilio = config.conversation, config.twilio
+    talk, twilio, vapi = config.conversation, config.twilio, config.vapi
     return {
         "listen": config.listen,
         "store": config.store,
         "cache": config.cache,
         "answers": config.answers,
         "conversation": talk and (talk.agent, talk.converse, talk.folder),
-        "twilio": twilio and (twilio.url, twilio.auth_token, twilio.converse),
+        "twilio": twilio and twilio.model_copy(update={"numbers": ()}),
+        "Vapi's voice": vapi and (vapi.synthesizer or config.speech, vapi.folder),
     }

@@ -194,15 +194,21 @@ class Phone(Peer):
                 self.send(**mark)
 
 
-def signed(url, form=None, token=AUTH_TOKEN):
-    return {"X-Twilio-Signature": RequestValidator(token).compute_signature(url, form or {})}
+def signed(url, form=None, token=AUTH_TOKEN, algorithm=None):
+    """With an `algorithm`, the token is the secret of a SharedKey."""
+    signature = RequestValidator(token).compute_signature(url, form or {}, algorithm)
+    settings = f"key=webhooks_sharedkey_1,algorithm={algorithm}"
+    shared = {"X-Twilio-Webhooks-Signature-Settings": settings} if algorithm else {}
+    return {"X-Twilio-Signature": signature} | shared
 
 
-async def ring(url, call_sid="CA1", to=NUMBER):
+async def ring(url, call_sid="CA1", to=NUMBER, account="AC1", **signing):
     """Send the voice webhook. Gives the stream's custom parameters, or None for a rejection."""
     form = {"CallSid": call_sid, "To": to, "From": "+15555550199", "Direction": "inbound"}
+    form["AccountSid"] = account
+    headers = signed(PUBLIC_URL, form, **signing)
     async with aiohttp.request(
-        "POST", f"{url}/twilio", data=form, headers=signed(PUBLIC_URL, form), raise_for_status=True
+        "POST", f"{url}/twilio", data=form, headers=headers, raise_for_status=True
     ) as response:
         twiml = ElementTree.fromstring(await response.read())
     if twiml.find("Reject") is not None:
@@ -215,10 +221,11 @@ async def ring(url, call_sid="CA1", to=NUMBER):
 
 
 @asynccontextmanager
-async def dial(url, call_sid="CA1", parameters=None, signed_url=STREAM_URL):
+async def dial(url, call_sid="CA1", parameters=None, signed_url=STREAM_URL, **signing):
     parameters = await ring(url, call_sid) if parameters is None else parameters
     async with aiohttp.ClientSession() as session:
-        phone = Phone(await session.ws_connect(f"{url}/twilio", headers=signed(signed_url)))
+        headers = signed(signed_url, **signing)
+        phone = Phone(await session.ws_connect(f"{url}/twilio", headers=headers))
         phone.start(call_sid, parameters)
         try:
             yield phone

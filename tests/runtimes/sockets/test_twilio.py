@@ -1,6 +1,8 @@
 import asyncio
+import random
 import time
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import aiohttp
 import pytest
@@ -19,20 +21,23 @@ from tests.runtimes.sockets.peers import (
 )
 from tests.support import context
 from voicecache import Agent, AllowAll, AudioFormat, InputError, Settings, VoiceCache
+from voicecache._storage.memory import MemoryStore
+from voicecache._virtual.loop import run_virtual
 from voicecache.ports import Audio
 from voicecache.runtimes.twilio import KeyPress, TwilioHandler, TwilioSink
+from voicecache.runtimes.twilio._tokens import Tokens
 from voicecache.testing import FakeSynthesizer, check_sink, heard_words
 
 LONG = " ".join(f"word{number}" for number in range(200))
 
 
 @asynccontextmanager
-async def server(agent, converse, caller=None):
+async def server(agent, converse, caller=None, **more):
     async def identify(form):
         return (caller or context(subject=form["CallSid"])) if form["To"] == NUMBER else None
 
     handler = TwilioHandler(
-        agent, url=PUBLIC_URL, auth_token=AUTH_TOKEN, identify=identify, converse=converse
+        agent, url=PUBLIC_URL, auth_token=AUTH_TOKEN, identify=identify, converse=converse, **more
     )
     routes = [web.post("/twilio", handler.answer), web.get("/twilio", handler.stream)]
     async with serving(routes) as url:
@@ -117,6 +122,67 @@ async def test_requests_without_the_right_signature_are_refused(make_agent):
         assert await ring(url, to="+15555550101") is None
 
 
+@pytest.mark.parametrize(
+    ("account", "token", "algorithm", "accepted"),
+    [
+        ("AC1", "shared", "HMAC_SHA256", True),
+        ("AC1", "rotated", "HMAC_SHA1", True),
+        ("AC2", "token-2", None, True),
+        ("AC3", "shared-3", "HMAC_SHA256", True),
+        ("AC2", AUTH_TOKEN, None, True),
+        ("AC1", "unknown", "HMAC_SHA256", False),
+        ("AC1", "token-2", None, False),
+        ("AC2", "shared-3", "HMAC_SHA256", False),
+    ],
+)
+async def test_each_secret_signs_for_its_own_account(
+    make_agent, account, token, algorithm, accepted
+):
+    subaccounts = {"AC2": "token-2", "AC3": ["token-3", "shared-3"]}
+    secrets = {"shared_keys": ["shared", "rotated"], "subaccounts": subaccounts}
+    signing = {"token": token, "algorithm": algorithm}
+    async with server(make_agent(), greet, **secrets) as url:
+        if not accepted:
+            with pytest.raises(aiohttp.ClientResponseError, match="403"):
+                await ring(url, account=account, **signing)
+            return
+        parameters = await ring(url, account=account, **signing)
+        async with dial(url, parameters=parameters, **signing) as phone:
+            assert (await phone.closed(), heard_words(phone.played)) == (1000, "Hello.")
+
+
+class Uneven(MemoryStore):
+    """Each read and write takes effect at some moment of its round trip."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self._random = random.Random(seed)
+
+    async def _slowly(self, step):
+        await asyncio.sleep(self._random.uniform(0, 0.01))
+        result = await step()
+        await asyncio.sleep(self._random.uniform(0, 0.01))
+        return result
+
+    async def get(self, keys):
+        return await self._slowly(partial(super().get, keys))
+
+    async def put(self, key, value, **terms):
+        return await self._slowly(partial(super().put, key, value, **terms))
+
+
+def test_of_processes_that_race_for_a_token_at_most_one_gets_it():
+    async def race(seed):
+        store, settings = Uneven(seed), Settings(lookup_timeout=1)
+        async with AsyncExitStack() as stack:
+            caches = [VoiceCache(store, secret="s" * 32, settings=settings) for _ in range(3)]
+            racers = [Tokens(AUTH_TOKEN, await stack.enter_async_context(it)) for it in caches]
+            token = racers[0].issue("CA1", context())
+            return sum(map(bool, await asyncio.gather(*(it.redeem("CA1", token) for it in racers))))
+
+    assert max(run_virtual(race(seed)) for seed in range(100)) == 1
+
+
 async def test_a_token_opens_its_own_call_once_and_for_a_minute(make_agent, monkeypatch):
     async def outcome(call_sid, parameters):
         async with dial(url, call_sid, parameters) as phone:
@@ -150,7 +216,14 @@ async def test_a_token_that_one_process_has_used_opens_no_call_in_another(tmp_pa
 
 
 @pytest.mark.parametrize(
-    "changes", [{"url": "http://agent.example.com"}, {"url": f"{PUBLIC_URL}?a"}, {"auth_token": ""}]
+    "changes",
+    [
+        {"url": "http://agent.example.com"},
+        {"url": f"{PUBLIC_URL}?a"},
+        {"auth_token": ""},
+        {"shared_keys": [""]},
+        {"subaccounts": {"AC2": None}},
+    ],
 )
 async def test_a_handler_names_a_bad_argument(make_agent, changes):
     arguments = {"url": PUBLIC_URL, "auth_token": AUTH_TOKEN} | changes

@@ -2,16 +2,17 @@
 
 import asyncio
 import base64
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from aiohttp import WSCloseCode, web
 from yarl import URL
 
-from voicecache import Agent, Context, Conversation, InputError, MissingExtraError
+from voicecache import Agent, Context, Conversation, InputError
 from voicecache.ports import Audio
 from voicecache.runtimes._sockets.link import Link
+from voicecache.runtimes.twilio._signatures import Signatures
 from voicecache.runtimes.twilio._sink import FORMAT, TwilioSink
 from voicecache.runtimes.twilio._tokens import Tokens
 
@@ -75,6 +76,10 @@ class TwilioHandler:
 
     `identify` gets the webhook's fields once its signature is checked, and returns the caller's
     context, or None to reject the call. The call then lasts until `converse` returns.
+
+    `shared_keys` are the secrets of the account's SharedKeys. `subaccounts` gives each `AccountSid`
+    its auth token, or a list of that and its shared keys. A subaccount can sign for any `To`, so
+    `identify` must check that the number belongs to the `AccountSid`.
     """
 
     def __init__(
@@ -85,11 +90,9 @@ class TwilioHandler:
         auth_token: str,
         identify: Callable[[Mapping[str, str]], Awaitable[Context | None]],
         converse: Callable[[TwilioCall], Awaitable[None]],
+        shared_keys: Sequence[str] = (),
+        subaccounts: Mapping[str, str | Sequence[str]] | None = None,
     ) -> None:
-        try:
-            from twilio.request_validator import RequestValidator
-        except ImportError:
-            raise MissingExtraError("Twilio", "twilio") from None
         if not isinstance(auth_token, str) or not auth_token.strip():
             raise InputError("auth_token must be the Twilio account's auth token")
         if not _is_plain_https(url):
@@ -99,7 +102,7 @@ class TwilioHandler:
         self._stream_url = "wss" + url.removeprefix("https")
         self._identify = identify
         self._converse = converse
-        self._validator = RequestValidator(auth_token)
+        self._signatures = Signatures(auth_token, shared_keys, subaccounts or {}, self._stream_url)
         self._tokens = Tokens(auth_token, agent._cache)
 
     async def answer(self, request: web.Request) -> web.StreamResponse:
@@ -113,8 +116,9 @@ class TwilioHandler:
         except (ValueError, LookupError):
             raise web.HTTPBadRequest(text="the form is not UTF-8 text") from None
         query = request.rel_url.raw_query_string
-        self._check_signature(request, [f"{self._url}?{query}" if query else self._url], form)
+        url = f"{self._url}?{query}" if query else self._url
         fields = {name: str(value) for name, value in form.items()}
+        self._signatures.check_webhook(request, url, form, fields.get("AccountSid", ""))
         if "CallSid" not in fields:
             raise web.HTTPBadRequest(text="this is not a voice webhook: it has no CallSid")
         twiml = VoiceResponse()
@@ -129,8 +133,7 @@ class TwilioHandler:
 
     async def stream(self, request: web.Request) -> web.StreamResponse:
         """The call's WebSocket."""
-        # Twilio may sign a WebSocket's URL with a slash at its end.
-        self._check_signature(request, [self._stream_url, self._stream_url + "/"], {})
+        self._signatures.check_stream(request)
         link: Link[Audio | KeyPress] = Link(request)
         await link.socket.prepare(request)
         match await _start_message(link):
@@ -144,11 +147,6 @@ class TwilioHandler:
         link.end(WSCloseCode.POLICY_VIOLATION, "no valid token for this call")
         await link.close()
         return link.socket
-
-    def _check_signature(self, request: web.Request, urls: list[str], form: object) -> None:
-        signature = request.headers.get("X-Twilio-Signature", "")
-        if not signature or not any(self._validator.validate(url, form, signature) for url in urls):
-            raise web.HTTPForbidden(text="the Twilio signature is missing or wrong")
 
 
 async def _start_message(link: Link[Any]) -> object:

@@ -4,6 +4,7 @@ The stream's signature covers only its URL, which is the same for every call, so
 `start` message can be trusted by itself. The token is encrypted, names the call and soon expires.
 """
 
+import asyncio
 import base64
 import dataclasses
 import hmac
@@ -23,6 +24,8 @@ LIFETIME = 60
 #: Fernet also accepts a token up to a minute ahead of this machine's clock, and the store leaves
 #: out the last tenth of an entry's life.
 REMEMBERED = LIFETIME + 90
+#: The longest that a call waits for each of two writes to the store, in seconds.
+WRITE_WAIT = 0.25
 KIND = "token"
 _MARK: Codec[bytes] = Codec(bytes, bytes, keep=False)
 #: Twilio keeps a custom parameter's name plus value under 500 characters.
@@ -61,18 +64,34 @@ class Tokens:
         if bound_to != call_sid or nonce in self._spent:
             return None
         self._spent[nonce] = now + REMEMBERED
-        return None if await self._was_spent_elsewhere(nonce) else Context(**fields)
+        return Context(**fields) if await self._claim(nonce) else None
 
-    async def _was_spent_elsewhere(self, nonce: str) -> bool:
-        """Ask the store, and mark the token there. A store that fails must not stop the call."""
-        core = self._cache._core
+    async def _claim(self, nonce: str) -> bool:
+        """Whether no other process has the token. A store that fails must not stop the call.
+
+        A store has no compare-and-set, so this is Lamport's splitter: sign, look for the mark, set
+        it, and look at who signed last. Of two that find no mark, both signed before either set it,
+        so the one who signed first cannot then read its own name. At most one goes on.
+        """
+        core, me = self._cache._core, secrets.token_bytes(16)
         # Under no tenant's name, so that a purge cannot make a token good again.
         owner, digest = core.keys.digest(KIND)[:32], core.keys.digest((KIND, nonce))
-        key = Key(owner, KIND, owner, digest[:32], digest)
-        [found] = await core.vault.read([key], [_MARK])
-        if found.entry is None:
-            now = core.clock()
-            core.background.start(
-                core.vault.overwrite(key, _MARK, Entry(b"", now, now + REMEMBERED))
-            )
-        return found.entry is not None
+        mark = Key(owner, KIND, owner, digest[:32], digest)
+        signer = mark._replace(digest=core.keys.digest((KIND, nonce, "signer")))
+        await self._write(signer, me)
+        if await self._read(mark) is not None:
+            return False
+        await self._write(mark, b"")
+        return await self._read(signer) in (me, None)
+
+    async def _read(self, key: Key) -> bytes | None:
+        [found] = await self._cache._core.vault.read_alone([key], [_MARK])
+        return found.entry.value if found.entry else None
+
+    async def _write(self, key: Key, value: bytes) -> None:
+        core = self._cache._core
+        now, vault = core.clock(), core.vault
+        entry = Entry(value, now, now + REMEMBERED)
+        writing = core.background.start(vault.overwrite(key, _MARK, entry))
+        if not vault.store.is_open(key):
+            await asyncio.wait([writing], timeout=WRITE_WAIT)
