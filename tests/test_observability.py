@@ -162,7 +162,7 @@ def test_the_manual_lists_every_metric_and_event():
     names = {it.name + "_total" * (it.type == "counter") for it in registry.collect()}
     assert names == {f"voicecache_{name}" for name in metrics}
     code = "".join(it.read_text(encoding="utf-8") for it in (ROOT / "voicecache").rglob("*.py"))
-    assert set(re.findall(r'events\.emit\(\s*"(\w+)"', code)) == events - {"name"}
+    assert set(re.findall(r'(?<!super\(\))\.emit\(\s*"(\w+)"', code)) == events - {"name"}
 
 
 @pytest.mark.parametrize(

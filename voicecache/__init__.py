@@ -19,7 +19,15 @@ from voicecache._model.errors import (
     WriteRejected,
 )
 from voicecache._model.events import Event
-from voicecache._model.outcomes import Lookup, Outcome, Sharing, Source, Verdict, WriteOutcome
+from voicecache._model.outcomes import (
+    Cause,
+    Lookup,
+    Outcome,
+    Sharing,
+    Source,
+    Verdict,
+    WriteOutcome,
+)
 from voicecache._model.settings import Settings
 from voicecache.ports import AudioFormat
 
@@ -28,6 +36,7 @@ __all__ = [
     "AheadReport",
     "AllowAll",
     "AudioFormat",
+    "Cause",
     "Context",
     "Conversation",
     "Event",

@@ -351,7 +351,7 @@ def one_persons_words_are_guessed(real, self, *args, plain):
 
 
 @mutant(11, Fills, "_start", "ahead/private-until-used")
-def prepared_work_is_stored_before_it_is_used(real, self, job):
-    fill = real(self, job)
+def prepared_work_is_stored_before_it_is_used(real, self, job, gate):
+    fill = real(self, job, gate)
     fill.commit = lambda: job.commit(fill.items, fill.done)
     return fill

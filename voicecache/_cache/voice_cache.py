@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from voicecache._cache.erasure import Erased, erase
 from voicecache._fills.core import Core
 from voicecache._guesses.habits import Habits
-from voicecache._model.context import Context
+from voicecache._model.context import Context, checked_context
 from voicecache._model.errors import InputError, VoiceCacheError
 from voicecache._model.events import Event, Events
 from voicecache._model.gate import Gate
@@ -104,7 +104,8 @@ class VoiceCache:
         self, context: Context, authority: Authority, current: Callable[[], bool] = lambda: True
     ) -> Gate:
         """The live checks for one turn. `current` says whether the turn still has the floor."""
-        return Gate(context, authority, current, self._clock, self._events)
+        events = self._events.of(checked_context(context).tenant, context.call)
+        return Gate(context, authority, current, self._clock, events)
 
     async def flush(self) -> None:
         """Wait for the fills in flight and for the writes behind them."""
@@ -133,7 +134,7 @@ class VoiceCache:
         if not dry_run:
             self._core.fills.forget()
             self.speech._forget()
-            self._events.emit("purge", amount=erased.total)
+            self._events.of(tenant).emit("purge", amount=erased.total)
             await self._core.vault.journal.make_durable()
         return erased
 

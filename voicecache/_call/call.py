@@ -56,8 +56,9 @@ class Call:
         hosted: bool = False,
         drafting: Drafting | None = None,
     ) -> None:
-        self._id = new_call()
-        self._context = in_call(context, self._id)
+        self.id = new_call()
+        self._context = in_call(context, self.id)
+        self.events = cache._events.of(self._context.tenant, self.id)
         self.authority = authority
         self.host = host
         self.hosted = hosted
@@ -147,7 +148,7 @@ class Call:
         Any change but one of locale or voice interrupts, except a login or a grant that a write
         tool makes: the caller is waiting for the reply to that tool.
         """
-        old, new = self._context, in_call(context, self._id)
+        old, new = self._context, in_call(context, self.id)
         if self.closed:
             raise VoiceCacheError("this call has ended")
         if new.tenant != old.tenant:
@@ -179,7 +180,9 @@ class Call:
             return
         try:
             for context in list(self._watches):
-                self.cache.wanted.gate(context, self.authority).allows()
+                gate = self.cache.wanted.gate(context, self.authority)
+                gate._events = self.events
+                gate.allows()
         except Refused as refusal:
             self.stop(refusal.outcome, refusal.reason)
 

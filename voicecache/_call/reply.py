@@ -15,7 +15,6 @@ from voicecache._call.prompt import Model, NotPreparable, Prompt
 from voicecache._call.tools import Reading, Writing
 from voicecache._model.context import Context
 from voicecache._model.errors import ProviderError, Refused
-from voicecache._model.events import Events
 from voicecache._model.gate import Gate
 from voicecache._model.outcomes import Outcome, Sharing, Source
 from voicecache._responses.cache import is_json_object
@@ -109,8 +108,7 @@ class Reply:
             self.work_gate = gates(self.context, call.authority, lambda: call.stops == stops)
         self.lineage = self.work_gate._lineage = self.gate._lineage
         self.lineage.prepared, self.lineage.ahead = call.ahead and call.ahead.fills, ahead
-        if ahead:
-            self.gate._events = self.work_gate._events = Events(None)
+        self.gate._events = self.work_gate._events = call.events
 
     # The gate
 

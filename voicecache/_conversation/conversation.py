@@ -43,7 +43,7 @@ class Conversation(AheadControls):
         host = _Host(self)
         self._core = Call(agent.cache, context, agent.authority, host, drafting=host)
         self._core.know_reads(tool.name for tool in agent.tools if not tool._writes)
-        self._events = agent.cache._core.events
+        self._events = self._core.events
         self._playback = Playback(sink, agent.cache.settings, self._events, agent.metronome)
         self._history = History()
         self._runs: deque[Run] = deque()
@@ -61,6 +61,11 @@ class Conversation(AheadControls):
         while self._tasks:
             await asyncio.wait(list(self._tasks))
         await self._core.drain()
+
+    @property
+    def id(self) -> str:
+        """A random name for this call, which its events carry as `call`."""
+        return self._core.id
 
     @property
     def context(self) -> Context:

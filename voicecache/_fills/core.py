@@ -8,7 +8,7 @@ from voicecache._fills.fills import Admission, Fills
 from voicecache._model.background import Background
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError
-from voicecache._model.events import Events
+from voicecache._model.events import SILENT, Events
 from voicecache._model.keys import BLANK, Keys
 from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Lookup, Sharing
@@ -51,9 +51,16 @@ class Core:
         narrowed = sharing is Sharing.TENANT and not self.sharing_allowed
         return Sharing.SUBJECT if narrowed else sharing
 
-    def events_for(self, gate: Admission | None) -> Events:
+    def events_of(self, context: Context, gate: Admission | None) -> Events:
+        """Those of the gate's call, or else of the tenant."""
+        if gate is not None and gate._events.tenant == context.tenant:
+            return gate._events
+        return self.events.of(context.tenant, context.call)
+
+    def events_for(self, context: Context, gate: Admission | None) -> Events:
         """Prepared work is no use of a value, and is reported only as what it is."""
-        return Events(None) if gate is not None and gate._lineage.ahead else self.events
+        ahead = gate is not None and gate._lineage.ahead
+        return SILENT if ahead else self.events_of(context, gate)
 
     async def unpurged(self, lineage: Lineage, fence: Fence | None) -> bool:
         """Whether no purge came between a reply's first lookup and the one that read `fence`."""
@@ -63,13 +70,15 @@ class Core:
         # Two fences also differ where a store keeps several for a tenant, so the store is asked.
         return first is fence or (first is not None and await self.vault.unpurged(key, first))
 
-    def peek(self, context: Context | None, key: Key) -> Found[Any] | None:
+    def peek(
+        self, context: Context | None, key: Key, gate: Admission | None = None
+    ) -> Found[Any] | None:
         """The part of a lookup that needs no wait. Without a context, no event is emitted."""
         if key.owner == BLANK and not self.switch.surely_on():
             return None
         found = self.vault.peek(key)
-        if found is not None and self.events.wanted:
-            self._report(context, key, found, 0.0)
+        if found is not None and (self.events if gate is None else gate._events).wanted:
+            self._report(context, key, found, 0.0, gate)
         return found
 
     async def fetch(
@@ -87,7 +96,7 @@ class Core:
         if not permitted and key.owner == BLANK:
             key, found = await self._if_sharing(key, found, keys, codec, started)
         seconds = self._monotonic() - started
-        self._report(context, key, found, seconds)
+        self._report(context, key, found, seconds, gate)
         if gate is not None:
             gate._spend("lookup", seconds)
             await gate.admit(action)
@@ -119,10 +128,17 @@ class Core:
         # A fence of its own keeps this caller from joining another's fill, and from storing.
         return key, Found(Lookup.MISSING, None, Fence(b"", asked, void=True))
 
-    def _report(self, context: Context | None, key: Key, found: Found[Any], seconds: float) -> None:
-        if context is None or not self.events.wanted:
+    def _report(
+        self,
+        context: Context | None,
+        key: Key,
+        found: Found[Any],
+        seconds: float,
+        gate: Admission | None,
+    ) -> None:
+        if context is None or not (events := self.events_of(context, gate)).wanted:
             return
-        self.events.emit(
+        events.emit(
             "lookup",
             kind=key.kind,
             outcome=found.outcome,

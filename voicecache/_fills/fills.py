@@ -28,6 +28,7 @@ class Admission(Protocol):
     """What a cache needs of a gate."""
 
     _lineage: Lineage
+    _events: Events
 
     async def admit(self, action: str = ...) -> None: ...
 
@@ -297,11 +298,11 @@ class Fills:
             return reader
         fill = self._joinable.get(job.identity)
         if fill is None or fill.error is not None or fill.trimmed or self._may_be_purged(fill):
-            reader = Reader(self._start(job), Source.COMPUTED, gate)
+            reader = Reader(self._start(job, gate), Source.COMPUTED, gate)
         else:
             reader = Reader(fill, Source.JOINED, gate)
             if fill.job.per_call:
-                reader.carry_on = partial(self._start, replace(job, identity=None))
+                reader.carry_on = partial(self._start, replace(job, identity=None), gate)
         reader.fill.readers[reader] = None
         return reader
 
@@ -319,14 +320,14 @@ class Fills:
                 return None
             if job.slot is None or job.slot[1] is None:
                 raise Refused(Outcome.INTERRUPTED, "uncached")  # no turn could find it
-            fill = self._start(replace(job, identity=None))
+            fill = self._start(replace(job, identity=None), gate)
             fill.held, holder = True, Reader(fill, Source.PREPARED, gate)
             fill.readers[holder] = None
             prepared.hold(holder, gate._lineage)
         reader = Reader(fill, Source.PREPARED, gate)
         fill.readers[reader] = None
         if not ahead:
-            reader.carry_on = partial(self._start, job)
+            reader.carry_on = partial(self._start, job, gate)
             fill.job, fill.held = replace(fill.job, commit=job.commit), False
             if fill.task is not None and fill.task.done():
                 self._background.start(fill.commit())
@@ -346,12 +347,13 @@ class Fills:
         """Without a fence, nothing would show that another process has purged since it began."""
         return None in (fill.job.identity or ()) and fill.age >= self._settings.purge_bound
 
-    def _start(self, job: Job[T]) -> Fill[T]:
+    def _start(self, job: Job[T], gate: Admission | None) -> Fill[T]:
         provider = job.kind, job.provider
         if provider not in self._capacities:
             self._capacities[provider] = Capacity(self._settings), {}
         capacity, fills = self._capacities[provider]
-        fill = Fill(job, self._events, job.timeout or self._settings.provider_timeout)
+        events = self._events.of(job.tenant) if gate is None else gate._events
+        fill = Fill(job, events, job.timeout or self._settings.provider_timeout)
         fills[fill] = None
         if job.identity is not None:
             self._joinable[job.identity] = fill

@@ -44,7 +44,7 @@ class Slot(Generic[V]):
         reader = None if gate is not None and gate._lineage.ahead else self.context
         found: Found[V] | None
         for key in keys:
-            if found := core.peek(reader, key):
+            if found := core.peek(reader, key, gate):
                 break
         else:
             key, found = await core.fetch(reader, keys, self.codec, gate, action)

@@ -75,7 +75,7 @@ class Relay:
             reader.close()
             self._release_if_unused(reader.fill)
         amount = reader.fill.done.tokens if reader.fill.done else 0
-        core.events.emit("use", kind=exchange.kind, outcome=reader.source, amount=amount)
+        delivery.gate._events.used(exchange.kind, reader.source, amount)
         await delivery.finish()
 
     def _open(
@@ -106,7 +106,7 @@ async def _send_stored(
     delivery.describe({**answer.headers, "Age": str(max(0, int(now - entry.created)))})
     delivery.response.content_length = len(answer.body)
     await delivery.write(answer.body)
-    core.events.emit("use", kind=exchange.kind, outcome=Source.HIT, amount=answer.amount)
+    delivery.gate._events.used(exchange.kind, Source.HIT, answer.amount)
     await delivery.finish()
 
 

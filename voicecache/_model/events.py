@@ -3,8 +3,11 @@
 import logging
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from voicecache._model.outcomes import Source
+from voicecache._model.tally import INSTANT, REUSED, Tally
 
 logger = logging.getLogger("voicecache")
 
@@ -18,7 +21,7 @@ def log_failure(source: str, error: BaseException, level: int = logging.WARNING)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
-    """Something that happened. It never holds a tenant, a subject, text or a secret.
+    """Something that happened. It never holds a subject, text or a secret.
 
     docs/observability.md lists the names, and the fields that each one fills.
     """
@@ -35,20 +38,81 @@ class Event:
     revision: str = ""
     #: A number that the events of one turn share.
     turn: int = 0
+    #: Why a value was not in the cache: a `Cause`, and a few words on it for people.
+    cause: str = ""
+    detail: str = ""
+    money: float = 0.0
+    # These stay out of `repr`, so that a program that logs its events does not log its customers.
+    tenant: str = field(default="", repr=False)
+    call: str = field(default="", repr=False)
+
+
+#: Hears one call's events, each with the words that it concerns. No hook is given those.
+Listener = Callable[[Event, str], None]
 
 
 class Events:
-    """Calls the application's hook, which may fail without harming a call."""
+    """Calls the application's hook, which may fail without harming a call, and counts savings.
 
-    def __init__(self, hook: Callable[[Event], None] | None) -> None:
+    A cache has one for itself, and `of` gives those of a tenant or a call.
+    """
+
+    __slots__ = ("_hook", "_listeners", "call", "tally", "tenant", "wanted")
+
+    def __init__(
+        self,
+        hook: Callable[[Event], None] | None,
+        tally: Tally | None = None,
+        tenant: str = "",
+        call: str = "",
+    ) -> None:
         self._hook = hook
+        self._listeners: tuple[Listener, ...] = ()
+        self.tally = tally
+        self.tenant = tenant
+        self.call = call
         #: Whether anything listens. A hot path checks this before it builds an event.
         self.wanted = hook is not None
 
-    def emit(self, name: str, **fields: Any) -> None:
-        if self._hook is None:
+    def of(self, tenant: str, call: str = "") -> "Events":
+        return Events(self._hook, self.tally, tenant, call)
+
+    def listen(self, listener: Listener) -> None:
+        self._listeners, self.wanted = (*self._listeners, listener), True
+
+    def emit(self, name: str, text: str = "", **fields: Any) -> None:
+        if not self.wanted:
             return
+        event = Event(name=name, tenant=self.tenant, call=self.call, **fields)
         try:
-            self._hook(Event(name=name, **fields))
+            for listener in self._listeners:
+                listener(event, text)
+            if self._hook is not None:
+                self._hook(event)
         except Exception as error:
             log_failure("the event hook", error)
+
+    def note(self, name: str, text: str = "") -> None:
+        """Something that only the call's own listeners hear of."""
+        for listener in self._listeners:
+            listener(Event(name=name, tenant=self.tenant, call=self.call), text)
+
+    def count(self, measure: str, kind: str, amount: float = 1) -> None:
+        if self.tally is not None and amount:
+            self.tally.today(self.tenant)[measure, kind] += amount
+
+    def used(
+        self, kind: str, source: Source, amount: int, text: str = "", *, awaited: bool = True
+    ) -> None:
+        """A value was taken. One that was not `awaited` came while other audio was playing."""
+        if self.tally is not None:
+            counts = self.tally.today(self.tenant)
+            if source in REUSED:
+                counts["saved", kind] += amount
+            if awaited and source in INSTANT:
+                counts["spared", kind] += 1
+        if self.wanted:
+            self.emit("use", text, kind=kind, outcome=source, amount=amount)
+
+
+SILENT = Events(None)

@@ -87,7 +87,7 @@ class Gate:
         self._phases[phase] = self._phases.get(phase, 0.0) + seconds
 
     def _refusal(self, outcome: Outcome, reason: str) -> Refused:
-        if not self._refused:
+        if not (self._refused or self._lineage.ahead):
             self._refused = True
             self._events.emit("refusal", outcome=outcome, reason=reason)
         return Refused(outcome, reason)

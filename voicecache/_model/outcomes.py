@@ -22,6 +22,28 @@ class Lookup(StrEnum):
     UNAVAILABLE = "unavailable"
 
 
+class Cause(StrEnum):
+    """Why a value had to come from its provider."""
+
+    NEW = "new"
+    HEARD = "heard"
+    VOICE = "voice"
+    RATE = "rate"
+    LOCALE = "locale"
+    REVISION = "revision"
+    REQUEST = "request"
+    INVALIDATED = "invalidated"
+    EXPIRED = "expired"
+    EVICTED = "evicted"
+    PURGED = "purged"
+    NOT_STORED = "not_stored"
+    SHARING_OFF = "sharing_off"
+    PASS_THROUGH = "pass_through"
+    UNAVAILABLE = "unavailable"
+    UNREADABLE = "unreadable"
+    UNKNOWN = "unknown"
+
+
 class Source(StrEnum):
     """Where a value came from."""
 

@@ -96,6 +96,7 @@ class Asked:
     #: A digest of all that the model sees but the question.
     setting: str
     reads: frozenset[str]
+    events: Events
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -156,7 +157,7 @@ class Step:
             done = origin.fill.done or Done()
             self.truncated, tokens = done.truncated, done.tokens
             self._dropped = tuple(call if call.id else _renamed(call) for call in done.dropped)
-        self._events.emit("use", kind="response", outcome=self.source, amount=tokens)
+        self._events.used("response", self.source, tokens)
 
 
 class ResponseCache:
@@ -186,8 +187,8 @@ class ResponseCache:
         One that `offers_writes` is not shared in flight. A `per_call` provider keeps the caller's
         context variables, and a call that joins it carries on alone if it fails.
         """
-        core, events = self._core, self._core.events_for(gate)
-        checked_context(context)
+        core = self._core
+        events = core.events_for(checked_context(context), gate)
         checked_name("revision", revision)
         readable = frozenset(checked_names("reads", reads))
         sharing = core.effective(sharing)
@@ -213,6 +214,7 @@ class ResponseCache:
                     dialogue_state=question.dialogue_state,
                     setting=core.keys.digest((revision, request)),
                     reads=readable,
+                    events=events,
                 )
                 if other := await _substitute(self._tier, asked, gate):
                     yield Step(other.reply, other.source, other.lookup, other.expires, events)

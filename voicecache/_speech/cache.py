@@ -45,7 +45,9 @@ class Utterance:
         plan: Callable[[], Awaitable[Piece]],
         look_ahead: int,
         close: Callable[[], Awaitable[None]],
+        begins_reply: bool = False,
     ) -> None:
+        self._begins_reply = begins_reply
         self._close = close
         self._plan = plan
         self._look_ahead = look_ahead
@@ -92,6 +94,7 @@ class Utterance:
             except BaseException as error:
                 self._stop(error)
                 raise
+        self._current._first, self._begins_reply = self._begins_reply, False
         if self._taken is not None:
             self._taken.append(self._current)
         if self._look_ahead:
@@ -176,9 +179,9 @@ class SpeechCache:
         )
         if isinstance(text, str) and text in self._recent and not has_tags(before):
             repeat = Repeat(lookup, text, pace, plan)
-            return Utterance(repeat.next, 0, repeat.close)
+            return Utterance(repeat.next, 0, repeat.close, not before)
         planner = plan()
-        return Utterance(planner.next, self._core.settings.look_ahead, planner.close)
+        return Utterance(planner.next, self._core.settings.look_ahead, planner.close, not before)
 
     def _first_sound(
         self, context: Context, synthesizer: Synthesizer, format: AudioFormat, gate: Admission

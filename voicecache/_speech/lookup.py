@@ -11,6 +11,7 @@ from voicecache._fills.core import Core
 from voicecache._fills.fills import Admission
 from voicecache._fills.slot import Slot
 from voicecache._model.context import Context
+from voicecache._model.events import Events
 from voicecache._model.keys import BLANK
 from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Lookup, Sharing
@@ -82,6 +83,10 @@ class SpeechLookup:
     def __post_init__(self) -> None:
         self._lineage = Lineage() if self.gate is None else self.gate._lineage
 
+    @property
+    def events(self) -> Events:
+        return self.core.events_of(self.context, self.gate)
+
     async def find(self, text: str, *, clause: bool = True, report: bool = True) -> Phrase:
         """The shared entry, or else the subject's own. New speech goes under the narrower key."""
         core, sharing = self.core, self.sharing
@@ -97,7 +102,7 @@ class SpeechLookup:
             if where is None:
                 where = computed[name] = self.key(text, scope)
             keys.append(where)
-            if found := core.peek(reader, where):
+            if found := core.peek(reader, where, self.gate):
                 break
         else:
             where, found = await self._fetch(reader, keys, text)
@@ -223,7 +228,7 @@ class SpeechLookup:
             await self.gate.admit()
         reader = self.context if report else None
         for key in keys:
-            if found := self.core.peek(reader, key):
+            if found := self.core.peek(reader, key, self.gate):
                 return key, found
         return await self._fetch(reader, keys)
 
@@ -235,7 +240,7 @@ class SpeechLookup:
             where, found, when = earlier
             purged = found.fence is not None and found.fence.void
             if core.clock() - when < _MISS_STANDS and not purged:
-                core._report(reader, where, found, 0.0)
+                core._report(reader, where, found, 0.0, self.gate)
                 return where, found
         where, found = await core.fetch(reader, keys, self._codec(text), self.gate)
         if found.outcome is Lookup.CORRUPT and await self._is_public(where):

@@ -213,7 +213,7 @@ class PieceQueue:
 
     def _add(self, text: str, sound: Sound, source: Source) -> Piece:
         lookup = self._lookup
-        self.ready.append(Piece(text, sound, lookup.format, lookup.core.events, self._pace, source))
+        self.ready.append(Piece(text, sound, lookup.format, lookup.events, self._pace, source))
         return self.ready[-1]
 
     def _gives_head_starts(self) -> bool:

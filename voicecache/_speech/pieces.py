@@ -28,6 +28,7 @@ class Piece:
         "_added",
         "_characters",
         "_events",
+        "_first",
         "_format",
         "_growing",
         "_marks",
@@ -70,6 +71,8 @@ class Piece:
         self._characters = len(text)
         #: How far into the text that was sent `text` begins.
         self._added = 0
+        #: Whether the caller waits for it in silence, as it begins the reply.
+        self._first = False
         self._growing = self._used = False
         self._on_growth: Callable[[str], None] | None = None
 
@@ -120,7 +123,7 @@ class Piece:
             self._on_growth(text)
 
     def _report_use(self) -> None:
-        self._events.emit("use", kind="speech", outcome=self.source, amount=self._characters)
+        self._events.used("speech", self.source, self._characters, self.text, awaited=self._first)
 
     def _drop_added_tags(self, before: int, after: int) -> None:
         """Leave the text as it was written, without the tags that made it stand alone."""

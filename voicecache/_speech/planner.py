@@ -9,6 +9,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterable, Sequence
 
+from voicecache._model.tally import INSTANT
 from voicecache._speech.first_sound import prepared_lines
 from voicecache._speech.head_start import covered
 from voicecache._speech.latencies import Latencies
@@ -75,11 +76,14 @@ class Planner:
             if not await self._advance():
                 raise StopAsyncIteration
         if pieces.starting:
+            began = self._now()
             try:
                 await self._hold_back()
             except Exception as error:
                 self._error = error
             pieces.starting = False
+            if pieces.ready[0].source in INSTANT:
+                self._lookup.events.count("held", "speech", self._now() - began)
         return pieces.ready.popleft()
 
     async def close(self) -> None:

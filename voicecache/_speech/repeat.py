@@ -44,11 +44,7 @@ class Repeat:
             self._planner.missed(phrase)
             return await self._planner.next()
         told = partial(lookup.count, phrase, entry) if phrase.shared else None
-        sound, format, events = (
-            Recording(entry.value, lookup.format),
-            lookup.format,
-            lookup.core.events,
-        )
+        sound, format, events = Recording(entry.value, lookup.format), lookup.format, lookup.events
         return Piece(
             text, sound, format, events, self._pace, Source.HIT, Lookup.HIT, entry.expires, told
         )

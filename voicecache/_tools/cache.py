@@ -229,7 +229,7 @@ class ToolCache:
             # Cancelled too: the caller is owed an outcome, and the reads their invalidation.
             problem = error
         invalidated = not held or await self._epochs.replace(epochs)
-        self._core.events.emit("write", kind="tool", outcome=outcome, seconds=loop.time() - started)
+        gate._events.emit("write", kind="tool", outcome=outcome, seconds=loop.time() - started)
         return WriteResult(
             name=name,
             outcome=outcome,
@@ -241,7 +241,7 @@ class ToolCache:
 
 
 def _result(slot: Slot[bytes], entry: Entry[bytes], ttl: float, source: Source) -> ReadResult:
-    slot.core.events_for(slot.gate).emit("use", kind="tool", outcome=source, amount=1)
+    slot.core.events_for(slot.context, slot.gate).used("tool", source, 1)
     value, expires = json.loads(entry.value), _expiry(entry, ttl)
     return ReadResult(value=value, source=source, lookup=slot.outcome, expires=expires)
 

@@ -35,6 +35,11 @@ class RuntimeCall(AheadControls):
         self._core.open()
 
     @property
+    def id(self) -> str:
+        """A random name for this call, which its events carry as `call`."""
+        return self._core.id
+
+    @property
     def context(self) -> Context:
         """In a tool, the context that its result is keyed on or its write was authorized for."""
         return self._core.visible_context

@@ -290,7 +290,7 @@ class WorkAhead:
                 reply = self.sounds.speaking[0]
                 reply.ahead = reply.ahead or preparation.tally
                 self._tally = Tally() if self._tally is reply.ahead else self._tally
-        self._call.cache.wanted._events.emit("ahead", kind=kind, outcome=outcome, seconds=saved)
+        self._call.events.emit("ahead", kind=kind, outcome=outcome, seconds=saved)
 
     async def _tenant(self) -> Habits:
         cache = await self._call.cache.get()

@@ -67,7 +67,7 @@ class Tier:
             outcome, found = "unavailable", None
             self._warn(f"matching failed with {type(error).__name__}, which counts as a miss")
         kind = found.substitute.source if found else ""
-        self._core.events.emit("match", kind=kind, outcome=outcome, seconds=loop.time() - started)
+        asked.events.emit("match", kind=kind, outcome=outcome, seconds=loop.time() - started)
         return found.substitute if found else None
 
     async def _search(self, asked: Asked) -> tuple[str, _Candidate | None]:
