@@ -57,6 +57,8 @@ class Audience:
         """Record that this caller was told the piece. Gives its hearers once it may be shared."""
         key, vault = shared._replace(kind=KIND), self._core.vault
         async with self._locks.setdefault(key, asyncio.Lock()):
+            if vault.peek(shared):  # the callers ahead of this one have shared it
+                return ()
             [found] = await vault.read_alone([key], [RECORD])
             if found.fence is not fence:
                 return ()

@@ -26,8 +26,9 @@ class SharingSwitch:
 
     async def confirm(self, asked: float) -> bool | None:
         """Its position at most `purge_bound` before the time `asked`, or None if unknown."""
-        if asked - self._journal.seen >= self._bound:
-            await self._journal.refresh()
+        for _ in range(2):  # the first read may have been sent before this process was stalled
+            if asked - self._journal.seen >= self._bound:
+                await self._journal.refresh()
         return self._journal.sharing if asked - self._journal.seen < self._bound else None
 
     async def set(self, on: bool) -> None:

@@ -20,6 +20,7 @@ from voicecache._responses.semantic.rewording import RULES, closeness, has_guard
 from voicecache._responses.withdrawals import is_withdrawn
 from voicecache._speech.text.normalisation import normalise
 from voicecache._storage.vault import Entry
+from voicecache.ports import Key
 
 T = TypeVar("T")
 
@@ -40,16 +41,21 @@ class Tier:
         self._thread = ThreadPoolExecutor(1, "voicecache-answers")
         self._revision = core.keys.digest((RULES, library.embedder.revision, answers.similarity))
         self._warned: set[str] = set()
+        self._shadowing: dict[Key, asyncio.Task[Substitute | None]] = {}
         for note in library.notes:
             self._warn(note)
 
     async def find(self, asked: Asked) -> Substitute | None:
         if self._answers.shadow is None:
             return await self._find(asked)
-        self._core.background.start(self._find(asked))
+        task = self._shadowing[asked.key] = self._core.background.start(self._find(asked))
+        task.add_done_callback(lambda _: self._shadowing.pop(asked.key, None))
         return None
 
     async def learn(self, asked: Asked, entry: Entry[StoredStep]) -> None:
+        # A search that is still under way would find this answer in place of the earlier one.
+        if search := self._shadowing.get(asked.key):
+            await asyncio.wait([search])
         if self._learns(asked) and (wording := read(asked.text)):
             await self._aliases.index(asked, wording.key, self._revision, entry)
 
