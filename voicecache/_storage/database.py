@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 from voicecache._model.errors import StoreError
 from voicecache._model.events import logger
+from voicecache._model.keys import BLANK
 from voicecache._storage import kept
 
 T = TypeVar("T")
@@ -30,6 +31,8 @@ POLL_SECONDS = 0.001
 #: An entry is pinned by a last use that is later than any other.
 PINNED = "9e999"
 IS_KEPT = f"(used = {PINNED} OR kind IN {kept.KINDS})"
+#: As the index `entry_rank` spells it, or SQLite would not use that.
+IS_SHARED_SPEECH = f"(owner = '{BLANK}' AND kind IN {kept.SPEECH_KINDS})"
 IS_KEY = "tenant = ? AND kind = ? AND owner = ? AND topic = ? AND digest = ?"
 
 # Values have a table of their own, so that recording a use does not rewrite the audio.
@@ -54,6 +57,18 @@ _SCHEMA = (
         UPDATE total SET size = size - old.size, reused = reused - old.reused * old.size; END""",
     f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}",
     f"PRAGMA user_version = {FORMAT}",
+)
+_COUNT_SHARED = f"""UPDATE shared_speech SET size = size {{0}} {{1}}.size
+    WHERE {{1}}.owner = '{BLANK}' AND {{1}}.kind IN {kept.SPEECH_KINDS}"""
+#: Added to a file that lacks them. A release that does not know them keeps them up to date too.
+_RANKS = (
+    f"CREATE INDEX entry_rank ON entry ({IS_SHARED_SPEECH}, reused, used)",
+    "CREATE TABLE shared_speech (size INTEGER NOT NULL)",
+    f"INSERT INTO shared_speech SELECT total(size) FROM entry WHERE {IS_SHARED_SPEECH}",
+    f"""CREATE TRIGGER shared_added AFTER INSERT ON entry BEGIN
+        {_COUNT_SHARED.format("+", "new")}; END""",
+    f"""CREATE TRIGGER shared_removed AFTER DELETE ON entry BEGIN
+        {_COUNT_SHARED.format("-", "old")}; END""",
 )
 
 
@@ -177,6 +192,9 @@ class Database:
             raise StoreError(f"{self.path}: this database belongs to another program")
         elif db.execute("PRAGMA user_version").fetchone()[0] != FORMAT:
             raise StoreError(f"{self.path}: written by a newer voicecache; upgrade to open it")
+        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'entry_rank'").fetchone():
+            for statement in _RANKS:
+                db.execute(statement)
 
     def _is_ours(self) -> bool:
         if self._file is not None or self._key_file.exists():

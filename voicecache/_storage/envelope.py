@@ -22,6 +22,8 @@ _MAGIC = b"VC"
 _PLAIN, _WITH_ORIGIN = _MAGIC + b"\x01", _MAGIC + b"\x02"
 _NONCE_START = len(_PLAIN)
 _BODY_START = _NONCE_START + 12
+#: So many bytes tell a sealed value from every other, as they hold its nonce.
+STAMP = _BODY_START
 _TIMES = struct.Struct("<dd")
 _LENGTH = struct.Struct("<I")
 

@@ -2,10 +2,11 @@
 
     fingerprint of the secret (16), twice | envelope of JSON: {note: Unix time}
 
-A note says that sharing was switched, a question withdrawn or a pinned entry erased. Notes merge
-by taking the later time of each, so no write can undo one. Every process reads the journal while
-it uses the store, remembers the notes, and writes back any that the store has lost. A process
-that finds the store changed under it shares nothing until the others have had time to do that.
+A note says that sharing was switched, a question withdrawn, a pinned entry erased or a tenant's
+pins changed. Notes merge by taking the later time of each, so no write can undo one. Every process
+reads the journal while it uses the store, remembers the notes, and writes back any that the store
+has lost. A process that finds the store changed under it shares nothing until the others have had
+time to do that.
 
 A store that has entries of this release but no journal has lost it. If no running process
 remembers it either, anything may have been ordered, so sharing and matching stop until an operator
@@ -38,6 +39,10 @@ ON, OFF, _ERASED = "on", "off", "erased "
 _GONE = "gone"
 #: Noted by a process that never saw the missing journal, and in answer by one that did.
 _LOST, _RESTORED = "lost", "restored"
+#: Begins the notes that tell processes to read a table of pins again. There are at most 256.
+REPINNED = "repinned "
+#: Begins those that give the time of a tenant's table of pins, or of its end.
+PINS = "pins "
 MAX_NOTES = 2000
 LIFE = 10 * 365 * 86400
 #: The wait for each step where no caller is waiting.
@@ -95,6 +100,8 @@ class Journal:
         #: The Unix time of the last loss. A purge of an older entry may have been lost with it.
         self.lost_at = -math.inf
         self._watching = self._unreadable = self._undurable = False
+        #: Some tenant may have pinned phrases.
+        self.has_pins = False
         self._written = 0
         self._paused_until = -math.inf
         #: When the latest read that was answered was sent.
@@ -103,14 +110,28 @@ class Journal:
     @property
     def sharing(self) -> bool:
         """Whether sharing was on when last seen."""
-        if self._notes and (self.time_of(OFF) > self.time_of(ON) or self._is_lost):
+        if self._notes and self.switched_off:
             return False
         return not self._unreadable and self.seen >= self._paused_until
+
+    @property
+    def switched_off(self) -> bool:
+        """Whether sharing is off until an operator switches it on."""
+        return self.time_of(OFF) > self.time_of(ON) or self._is_lost
 
     @property
     def complete(self) -> bool:
         """False while orders may be missing from it."""
         return self.claimed and not self._is_lost and self.seen >= self._paused_until
+
+    @property
+    def era(self) -> float:
+        """Changes whenever the store may have gone back in time."""
+        return max(self._paused_until, self.lost_at)
+
+    def predates_loss(self, key: Key, created: float) -> bool:
+        """Whether an entry's purge may have been lost with the journal."""
+        return created < self.lost_at and key.kind not in kept.KINDS
 
     def time_of(self, note: str) -> float:
         return self._notes.get(note, -math.inf)
@@ -170,13 +191,13 @@ class Journal:
         latest = max([self._clock(), *(at + 0.001 for at in self._notes.values())])
         self._merge(dict.fromkeys(notes, latest))
 
-    async def publish(self, *notes: str) -> None:
+    async def publish(self, *notes: str, dated: Notes | None = None) -> None:
         """Tell every process. Raises `StoreError` if the store cannot be told."""
-        if self._opened.exclusive:
-            self.note(*notes)
-            return
         await self.verify()
+        self._merge(dated or {})
         self.note(*notes)
+        if self._opened.exclusive:
+            return
         for position in {ON, OFF}.intersection(notes):
             at = self._notes[position]
             sealed = self._envelope.seal(self._switch, position.encode(), at, at + LIFE)
@@ -291,6 +312,7 @@ class Journal:
             ranked = sorted(self._notes, key=lambda it: (_rank(it), self._notes[it], it))
             self._notes = {name: self._notes[name] for name in ranked[-MAX_NOTES:]}
         self.lost_at = self.time_of(_LOST)
+        self.has_pins |= any(name == _LOST or name.startswith(REPINNED) for name in notes)
         if self._has_orders:
             self._start_watching()
 
@@ -353,5 +375,7 @@ class Journal:
 
 
 def _rank(note: str) -> int:
-    """A full journal drops erasures first, and then withdrawals, which have records too."""
-    return 2 if note in (ON, OFF, _LOST, _RESTORED) else not note.startswith(_ERASED)
+    """A full journal drops erasures and times of pins, then withdrawals, which have records."""
+    if note in (ON, OFF, _LOST, _RESTORED) or note.startswith(REPINNED):
+        return 2
+    return not note.startswith((_ERASED, PINS))

@@ -12,12 +12,28 @@ from voicecache.ports import Key
 
 SWITCH = "switch"
 WITHDRAWAL = "withdrawal"
-KINDS = (SWITCH, WITHDRAWAL)
+#: A tenant's table of pinned phrases, their renderings, and the recordings that replace some.
+PINS, PINNED_SPEECH, RECORDING = "pins", "pinned", "recording"
+KINDS = (SWITCH, WITHDRAWAL, PINS, PINNED_SPEECH, RECORDING)
+
+#: The list of a tenant's shared speech.
+CATALOG = "catalog"
+#: These kinds are shared speech where they have no owner, and otherwise private speech.
+SPEECH_KINDS = ("speech", "opening", CATALOG)
 
 #: The one key that is the same under every secret.
 JOURNAL = Key("0" * 32, SWITCH, BLANK, BLANK, "0" * 64)
 #: What a store puts there if it knows that it has lost kept records.
 LOST = b"lost"
+
+
+def is_shared_speech(key: Key) -> bool:
+    """It is evicted after everything else, and never for private speech."""
+    return key.owner == BLANK and key.kind in SPEECH_KINDS
+
+
+def is_private_speech(key: Key) -> bool:
+    return key.owner != BLANK and key.kind in SPEECH_KINDS
 
 
 @runtime_checkable

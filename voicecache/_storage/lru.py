@@ -42,12 +42,20 @@ class SegmentedLru(Generic[K, V]):
         if size > self._max_bytes:
             return False
         while self.bytes + size > self._max_bytes:
-            if not self._probation:
-                self._demote()
-            self.bytes -= self._probation.popitem(last=False)[1][1]
+            self.evict()
         self._probation[key] = value, size
         self.bytes += size
         return True
+
+    def peek(self, key: K) -> V | None:
+        """Unlike `get`, this is no use of the entry."""
+        held = self._protected.get(key) or self._probation.get(key)
+        return held[0] if held else None
+
+    def evict(self) -> None:
+        if not self._probation:
+            self._demote()
+        self.bytes -= self._probation.popitem(last=False)[1][1]
 
     def discard(self, key: K) -> None:
         if held := self._protected.pop(key, None):

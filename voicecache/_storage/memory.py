@@ -5,7 +5,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
 from voicecache._storage import kept
-from voicecache._storage.lru import SegmentedLru
+from voicecache._storage.envelope import STAMP
+from voicecache._storage.lru import ENTRY_OVERHEAD, PROTECTED_SHARE, SegmentedLru
 from voicecache._storage.selection import Selection
 from voicecache.ports import Key, Selector, Usage
 
@@ -16,6 +17,8 @@ SCAN_BATCH = 64
 class MemoryStore:
     def __init__(self, max_bytes: int = 512 * 2**20, clock: Callable[[], float] = time.time):
         self._entries: SegmentedLru[Key, tuple[bytes, float]] = SegmentedLru(max_bytes)
+        self._shared_speech: SegmentedLru[Key, tuple[bytes, float]] = SegmentedLru(max_bytes)
+        self._max_bytes = max_bytes
         self._kept: dict[Key, tuple[bytes, float]] = {}
         self._clock = clock
         self._first_fence = secrets.token_bytes(16)
@@ -24,11 +27,11 @@ class MemoryStore:
 
     async def get(self, keys: Sequence[Key]) -> tuple[Sequence[bytes | None], bytes]:
         now = self._clock()
-        held = (self._entries.get(key) or self._kept.get(key) for key in keys)
+        held = (self._part(key).get(key) or self._kept.get(key) for key in keys)
         return [it[0] if it and it[1] > now else None for it in held], self._fence(keys[0])
 
     async def touch(self, key: Key) -> bytes:
-        self._entries.get(key)
+        self._part(key).get(key)
         return self._fence(key)
 
     async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
@@ -40,8 +43,16 @@ class MemoryStore:
         if key.kind in kept.KINDS:
             self._kept[key] = value, now + ttl
             return True
-        self._kept.pop(key, None)
-        return self._entries.put(key, (value, now + ttl), len(value))
+        self._discard(key)
+        room = self._make_room(key, len(value) + ENTRY_OVERHEAD)
+        return room and self._part(key).put(key, (value, now + ttl), len(value))
+
+    async def swap(self, key: Key, stamp: bytes, value: bytes, *, ttl: float, fence: bytes) -> bool:
+        unchanged = self._value(key)[:STAMP] == stamp
+        return unchanged and await self.put(key, value, ttl=ttl, fence=fence)
+
+    async def present(self, keys: Sequence[Key]) -> Sequence[bool]:
+        return [bool(self._value(key)) for key in keys]
 
     async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
         self._sweep()
@@ -65,7 +76,7 @@ class MemoryStore:
 
     async def pin(self, keys: Sequence[Key]) -> None:
         for key in keys:
-            if held := self._entries.get(key):
+            if held := self._part(key).get(key):
                 self._discard(key)
                 self._kept[key] = held
 
@@ -84,10 +95,26 @@ class MemoryStore:
         """There is nothing to release."""
 
     def _items(self) -> list[tuple[Key, tuple[bytes, float]]]:
-        return [*self._entries.items(), *self._kept.items()]
+        return [*self._entries.items(), *self._shared_speech.items(), *self._kept.items()]
+
+    def _part(self, key: Key) -> SegmentedLru[Key, tuple[bytes, float]]:
+        return self._shared_speech if kept.is_shared_speech(key) else self._entries
+
+    def _value(self, key: Key) -> bytes:
+        held = self._part(key).peek(key) or self._kept.get(key)
+        return held[0] if held and held[1] > self._clock() else b""
+
+    def _make_room(self, key: Key, size: int) -> bool:
+        shared, others, cap = self._shared_speech, self._entries, self._max_bytes
+        if size + (shared.bytes if kept.is_private_speech(key) else 0) > cap:
+            return False
+        while shared.bytes + others.bytes + size > cap:
+            crowded = kept.is_shared_speech(key) and shared.bytes > cap * PROTECTED_SHARE
+            (shared if crowded or not others.bytes else others).evict()
+        return True
 
     def _discard(self, key: Key) -> None:
-        self._entries.discard(key)
+        self._part(key).discard(key)
         self._kept.pop(key, None)
 
     def _fence(self, key: Key) -> bytes:

@@ -6,6 +6,7 @@ no lock, an invalidation waits for one short transaction, and the event loop wai
 
 import asyncio
 import contextlib
+import itertools
 import json
 import sqlite3
 import threading
@@ -17,8 +18,17 @@ from typing import Any, Self, TypeVar
 
 from voicecache._model.errors import StoreError
 from voicecache._storage import database
-from voicecache._storage.database import IS_KEPT, IS_KEY, PINNED, Database, insert, transaction
-from voicecache._storage.kept import KINDS
+from voicecache._storage.database import (
+    IS_KEPT,
+    IS_KEY,
+    IS_SHARED_SPEECH,
+    PINNED,
+    Database,
+    insert,
+    transaction,
+)
+from voicecache._storage.envelope import STAMP
+from voicecache._storage.kept import KINDS, is_private_speech, is_shared_speech
 from voicecache._storage.lru import ENTRY_OVERHEAD, PROTECTED_SHARE
 from voicecache._storage.selection import Selection
 from voicecache.ports import Key, Selector, Usage
@@ -30,6 +40,9 @@ MAX_UNRECORDED_USES = 256
 SCAN_BATCH = 64
 #: A purge holds the write lock for about this long at a time, and then leaves it to others.
 BATCH_SECONDS, BATCH_PAUSE = 0.02, 0.004
+
+#: The last use of a record of a kept kind, so that the search for a victim does not pass over it.
+_NEVER_IDLE = 1e300
 
 _COLUMNS = ", ".join(Key._fields)
 _VALUE = f"SELECT sealed FROM entry JOIN value USING (id) WHERE {IS_KEY} AND expires > ?"
@@ -79,13 +92,24 @@ class SqliteStore:
 
     async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
         now = self._clock()
-        row = (*key, len(value) + ENTRY_OVERHEAD, now + ttl, now, value)
+        row = _row(key, value, now, ttl)
         if fence is None:
             await self._run(self._markers, self._mark, row, now)
             self._later(_checkpoint, "PASSIVE")  # syncs the log, so a power cut cannot undo it
             return True
         used, self._used = self._used, {}
         return await self._run(self._writes, self._fill, key, row, fence, used, now)
+
+    async def swap(self, key: Key, stamp: bytes, value: bytes, *, ttl: float, fence: bytes) -> bool:
+        now = self._clock()
+        row = _row(key, value, now, ttl)
+        stored = await self._run(self._writes, self._fill, key, row, fence, {}, now, stamp)
+        if stored and key.kind in KINDS:
+            self._later(_checkpoint, "PASSIVE")
+        return stored
+
+    async def present(self, keys: Sequence[Key]) -> Sequence[bool]:
+        return await self._run(self._writes, _present, keys, self._clock())
 
     async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
         selection, now = Selection(selectors), self._clock()
@@ -185,35 +209,57 @@ class SqliteStore:
         fence: bytes,
         used: dict[Key, float],
         now: float,
+        stamp: bytes | None = None,
     ) -> bool:
         with self._marking:
             size = row[5]
         with transaction(db):
             _record_uses(db, used)
-            if size > self._max_bytes or fence != _fence(db, key.tenant):
+            is_kept = key.kind in KINDS
+            if (size > self._max_bytes and not is_kept) or fence != _fence(db, key.tenant):
+                return False
+            if stamp is not None and stamp != (_get(db, [key], now)[0][0] or b"")[:STAMP]:
                 return False
             db.execute(_DELETE, key)
             _drop_expired(db, now)
-            if room := self._make_room(db, size):
+            if room := self._make_room(db, key, size) or is_kept:
                 insert(db, row)
             return room
 
-    def _make_room(self, db: Connection, size: int) -> bool:
-        """Evict what was never reused, then the least recently used."""
-        evict = f"""DELETE FROM entry WHERE id = (SELECT id FROM entry
-            WHERE reused = ? AND used < {PINNED} AND NOT {IS_KEPT} ORDER BY used LIMIT 1)"""
+    def _make_room(self, db: Connection, key: Key, size: int) -> bool:
+        """Evict what was never reused, then the least recently used, and shared speech last.
+
+        Shared speech that has taken most of the store makes room for itself.
+        """
+        evict = f"""DELETE FROM entry WHERE id = (SELECT id FROM entry INDEXED BY entry_rank
+            WHERE {IS_SHARED_SPEECH} = ? AND reused = ? AND used < {_NEVER_IDLE} AND NOT {IS_KEPT}
+            ORDER BY used LIMIT 1)"""
+        most = self._max_bytes * PROTECTED_SHARE
         while True:
-            total, reused = db.execute("SELECT size, reused FROM total").fetchone()
+            [(total, reused, shared)] = db.execute("SELECT * FROM total, shared_speech")
             if total + size <= self._max_bytes:
                 return True
-            crowded = reused > self._max_bytes * PROTECTED_SHARE
-            if not any(db.execute(evict, (it,)).rowcount for it in (crowded, not crowded)):
+            ranks = [False] if is_private_speech(key) else [False, True]
+            if is_shared_speech(key) and shared > most:
+                ranks.reverse()
+            victims = itertools.product(ranks, (reused > most, reused <= most))
+            if not any(db.execute(evict, it).rowcount for it in victims):
                 return False
 
     def _close(self) -> None:
         for thread in (self._reads, self._markers, self._writes):
             thread.shutdown()
         self._database.close()
+
+
+def _row(key: Key, value: bytes, now: float, ttl: float) -> tuple[Any, ...]:
+    used = _NEVER_IDLE if key.kind in KINDS else now
+    return *key, len(value) + ENTRY_OVERHEAD, now + ttl, used, value
+
+
+def _present(db: Connection, keys: Sequence[Key], now: float) -> list[bool]:
+    query = f"SELECT 1 FROM entry WHERE {IS_KEY} AND expires > ?"
+    return [db.execute(query, (*key, now)).fetchone() is not None for key in keys]
 
 
 def _rows(db: Connection, query: str, *given: object) -> list[Any]:

@@ -23,8 +23,9 @@ from voicecache._storage import Opened
 from voicecache._storage.envelope import Envelope
 from voicecache._storage.guarded import GuardedStore
 from voicecache._storage.journal import Journal
-from voicecache._storage.kept import KINDS, Pinnable
+from voicecache._storage.kept import Pinnable
 from voicecache._storage.lru import SegmentedLru
+from voicecache._storage.records import Records
 from voicecache.ports import Key, Scannable, Selector
 
 V = TypeVar("V")
@@ -123,6 +124,7 @@ class Vault:
             partial(background.start, daemon=True),
         )
         self.journal = Journal(opened, self.store, self.bound, clock, background, self._purge)
+        self.records = Records(opened, self.journal, clock)
         self._unguarded = opened.store
         self._to_pin: set[Key] | None = None
         self._envelope = Envelope(opened.secret)
@@ -321,7 +323,7 @@ class Vault:
         if isinstance(opened, Lookup):
             return Found(opened, None, fence)
         body, created, expires, _ = opened
-        if created < self.journal.lost_at and key.kind not in KINDS:
+        if self.journal.predates_loss(key, created):
             return Found(Lookup.MISSING, None, fence)
         try:
             value = codec.decode_view(body) if codec.decode_view else codec.decode(bytes(body))

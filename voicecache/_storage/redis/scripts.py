@@ -7,6 +7,8 @@ Scripts are sent whole, which costs a few hundred bytes and works on a server th
 `allow-oom` lets a full server still be read and purged.
 """
 
+from voicecache._storage.envelope import STAMP
+
 #: ARGV: whether to read the other keys or only use them, a fresh token, and the fence's expiry.
 READ = """#!lua flags=allow-oom
 redis.call('SET', KEYS[1], ARGV[2], 'NX', unpack(ARGV, 3))
@@ -14,16 +16,28 @@ if ARGV[1] == 'read' then return redis.call('MGET', unpack(KEYS)) end
 redis.call('TOUCH', KEYS[2])
 return redis.call('MGET', KEYS[1])"""
 
-#: ARGV: the fence that the miss saw, the value, its life in ms.
+#: ARGV: the fence that the miss saw, the value, and "PX" with its life in ms unless it is kept.
 PUT = """#!lua
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
-redis.call('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
+redis.call('SET', KEYS[2], unpack(ARGV, 2))
+return 1"""
+
+#: Like `PUT`, with the stamp of the value to be replaced after the fence. A purge rewrites records
+#: with it, so a full server must take it.
+SWAP = f"""#!lua flags=allow-oom
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+if redis.call('GETRANGE', KEYS[2], 0, {STAMP - 1}) ~= ARGV[2] then return 0 end
+redis.call('SET', KEYS[2], unpack(ARGV, 3))
 return 1"""
 
 #: A marker is tiny, and a full server that refused it would go on serving what it withdraws.
 #: KEYS[1] is its own key. ARGV: the value, and "PX" with its life in ms unless it is kept.
 MARK = """#!lua flags=allow-oom
 return redis.call('SET', KEYS[1], unpack(ARGV))"""
+
+#: A script with a key reaches the right node of a cluster. It gives nothing if an ACL bars INFO.
+MEMORY = """#!lua flags=allow-oom
+return redis.acl_check_cmd('INFO') and redis.call('INFO', 'memory') or ''"""
 
 #: Fails on a replica, and before Redis 7.
 WRITABLE = """#!lua flags=allow-oom

@@ -12,6 +12,7 @@ import contextlib
 import math
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from redis.exceptions import NoPermissionError
@@ -21,6 +22,7 @@ from voicecache._model.events import logger
 from voicecache._storage import kept
 from voicecache._storage.redis import scripts
 from voicecache._storage.redis.durability import make_durable
+from voicecache._storage.redis.headroom import Headroom
 from voicecache._storage.redis.line import LANES, Command, Line, packed_words
 from voicecache._storage.redis.names import PREFIX, key_of, name_of, shard_name, tag_of
 from voicecache._storage.redis.problems import FAILURES, IS_CLUSTER, mistake, problem, store_errors
@@ -42,6 +44,7 @@ _PURGING = b"!"
 class RedisStore:
     def __init__(self, servers: Server | Cluster) -> None:
         self._servers = servers
+        self._headroom = Headroom()
 
     async def connect(self) -> bool:
         """Open connections ahead of the first call. A mistake raises; an outage gives False."""
@@ -88,19 +91,39 @@ class RedisStore:
             return await self._touch(key)
 
     async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
-        tag, life = self._tag(key), max(1, math.ceil(ttl * 1000))
+        tag = self._tag(key)
+        if kept.is_private_speech(key) and fence is not None:
+            ask = partial(self._servers.call, tag, ("EVAL", scripts.MEMORY, 1, _fence_name(tag)))
+            with store_errors():
+                ttl = await self._headroom.life(self.node(key), len(value), ttl, ask)
+            if not ttl:
+                return False
+        expiry = _expiry(key, ttl)
         command: Command
         if fence is None:
-            expiry = () if key.kind in kept.KINDS else ("PX", life)
             command = ("EVAL", scripts.MARK, 1, name_of(tag, key), value, *expiry)
         elif fence.startswith(_PURGING):
             return False
         else:
             names = _fence_name(tag), name_of(tag, key)
-            command = ("EVAL", scripts.PUT, 2, *names, fence, value, life)
+            command = ("EVAL", scripts.PUT, 2, *names, fence, value, *expiry)
         with store_errors():
             # A marker goes with the reads, ahead of any uploads and purges.
             return bool(await self._servers.call(tag, command, write=fence is not None))
+
+    async def swap(self, key: Key, stamp: bytes, value: bytes, *, ttl: float, fence: bytes) -> bool:
+        if fence.startswith(_PURGING):
+            return False
+        tag = self._tag(key)
+        given = _fence_name(tag), name_of(tag, key), fence, stamp, value, *_expiry(key, ttl)
+        with store_errors():
+            return bool(
+                await self._servers.call(tag, ("EVAL", scripts.SWAP, 2, *given), write=True)
+            )
+
+    async def present(self, keys: Sequence[Key]) -> Sequence[bool]:
+        with store_errors():
+            return [bool(it) for it in await self._for_each("STRLEN", keys)]
 
     async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
         doomed = Selection(selectors)
@@ -251,6 +274,10 @@ class RedisStore:
 
 def _fence_name(tag: str) -> str:
     return shard_name(tag, "fence")
+
+
+def _expiry(key: Key, ttl: float) -> tuple[str | int, ...]:
+    return () if key.kind in kept.KINDS else ("PX", max(1, math.ceil(ttl * 1000)))
 
 
 def _read(key: Key, names: Sequence[str], mode: str) -> Command:
