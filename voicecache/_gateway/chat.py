@@ -1,6 +1,6 @@
 """`POST /v1/chat/completions`. An entry is one whole reply, whether or not it was streamed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, NotRequired
@@ -8,18 +8,15 @@ from typing import Annotated, Any, NotRequired
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
-from voicecache._fills.core import Core
 from voicecache._gateway.bodies import Shape, fingerprint, to_json
 from voicecache._gateway.exchange import Exchange, UpstreamAnswer
-from voicecache._gateway.upstream import Upstream
-from voicecache._model.context import Context
+from voicecache._gateway.replies import ReplyScope, last_question, offers_tools
 from voicecache._model.outcomes import Sharing
 from voicecache._openai.assembly import Assembly
 from voicecache._openai.completions import as_stream, total_tokens
 from voicecache._openai.events import EVENT_STREAM, EventReader, parsed
 from voicecache._openai.expectation import ExpectedReply
 from voicecache._openai.requests import FORM, without_call_ids
-from voicecache.ports import Key
 
 
 def _text_or_parts(content: object) -> object:
@@ -51,22 +48,13 @@ class ChatShape(Shape):
     max_completion_tokens: int | None = None
 
 
-def chat_exchange(
-    core: Core,
-    upstream: Upstream,
-    context: Context,
-    sharing: Sharing,
-    fields: dict[str, Any],
-    reads: frozenset[str],
-) -> Exchange:
+def chat_exchange(scope: ReplyScope, fields: dict[str, Any]) -> Exchange:
     streaming, include_usage = bool(fields.get("stream")), wants_usage(fields)
-    storable = partial(is_storable, expected=ExpectedReply(fields), reads=reads)
+    storable = partial(scope.may_store, ExpectedReply(fields))
     question, keys = last_question(fields["messages"]), []
-    if sharing is not Sharing.NONE:
-        digest = chat_fingerprint(fields, sharing)
-        request = (digest, sorted(reads)) if reads else digest
+    if scope.sharing is not Sharing.NONE:
         forms = [fields.get("stream_options")] if streaming else []
-        keys = reply_keys(core, upstream, context, sharing, question, request, forms)
+        keys = scope.keys(question, chat_fingerprint(fields, scope.sharing), forms)
 
     def replay(answer: UpstreamAnswer) -> UpstreamAnswer:
         if not streaming or answer.is_stream:
@@ -76,11 +64,11 @@ def chat_exchange(
 
     return Exchange(
         kind="response",
-        upstream=upstream,
+        upstream=scope.upstream,
         path="chat/completions",
         body=to_json(fields),
         keys=keys,
-        ttl=core.settings.response_ttl,
+        ttl=scope.core.settings.response_ttl,
         text=question,
         inspect=lambda kind: (
             _Streamed(storable, streaming) if kind == EVENT_STREAM else _Whole(storable)
@@ -94,56 +82,8 @@ def wants_usage(fields: dict[str, Any]) -> bool:
     return bool((fields.get("stream_options") or {}).get("include_usage"))
 
 
-def offers_tools(fields: dict[str, Any]) -> bool:
-    """Any of them may write, and two callers must not be handed the same proposal."""
-    return bool(fields.get("tools") or fields.get("functions"))
-
-
-def last_question(messages: list[dict[str, Any]]) -> str:
-    """The text of the user's latest message, by which a purge finds the entry."""
-    asked = (each.get("content") for each in reversed(messages) if each.get("role") == "user")
-    content = next(asked, None)
-    if isinstance(content, list):
-        texts = (part.get("text") for part in content if isinstance(part, dict))
-        return " ".join(text for text in texts if isinstance(text, str))
-    return content if isinstance(content, str) else ""
-
-
-def reply_keys(
-    core: Core,
-    upstream: Upstream,
-    context: Context,
-    sharing: Sharing,
-    question: str,
-    request: object,
-    forms: Iterable[object],
-) -> list[Key]:
-    """The key of the reply, and then the key of its exact bytes in each of `forms`."""
-    topic = core.keys.text_topic(context.tenant, question)
-    access = sorted(context.permissions), context.locale, context.source_revision
-    reply = "proxy", access, upstream.identity, request
-    contents = [reply, *((*reply, form) for form in forms)]
-    return [core.keys.scoped(context, "response", sharing, topic, each) for each in contents]
-
-
 def chat_fingerprint(fields: dict[str, Any], sharing: Sharing) -> str:
     return fingerprint(fields | {"messages": without_call_ids(fields["messages"])}, sharing, FORM)
-
-
-def is_storable(completion: Any, expected: ExpectedReply, reads: frozenset[str]) -> bool:
-    """A tool that is not declared a read may write, so a reply that proposes one is not stored."""
-    return expected.is_met_by(completion) and all(
-        _is_read(call, reads)
-        for choice in completion["choices"]
-        for call in choice["message"].get("tool_calls") or ()
-    )
-
-
-def _is_read(call: object, reads: frozenset[str]) -> bool:
-    match call:
-        case {"function": {"name": str(name), "arguments": str(arguments)}}:
-            return name in reads and isinstance(parsed(arguments or "{}"), dict)
-    return False
 
 
 class _Whole:

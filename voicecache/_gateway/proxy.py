@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from voicecache._config import Config
-from voicecache._gateway.chat import ChatShape, chat_exchange, offers_tools
+from voicecache._gateway.chat import ChatShape, chat_exchange
 from voicecache._gateway.delivery import Delivery
 from voicecache._gateway.exchange import MAX_ANSWER, Directives, Exchange
 from voicecache._gateway.intake import Admitted, Intake, Serve
@@ -18,6 +18,7 @@ from voicecache._gateway.principals import single_header
 from voicecache._gateway.problems import Problem
 from voicecache._gateway.questions import DIALOGUE_STATE, answer_question, plain_question
 from voicecache._gateway.relay import Relay
+from voicecache._gateway.replies import ReplyScope, offers_tools
 from voicecache._gateway.responses import ResponsesShape, responses_exchange
 from voicecache._gateway.speech import SpeechShape, speech_exchange
 from voicecache._gateway.upstream import Upstream, live_headers
@@ -62,25 +63,20 @@ class Proxy:
         ]
 
     def key_chat(self, admitted: Admitted, fields: dict[str, Any]) -> Serve:
-        upstream, context = self._upstream("chat"), admitted.context
-        sharing = self._intake.sharing(admitted)
+        scope = self._scope(admitted, fields)
         if question := self._question(admitted.request, fields):
             admitted.reservation.hold(admitted.parsed_size)
-            cache = self._intake.cache
-            return partial(answer_question, cache, upstream, context, sharing, fields, question)
-        reads = _reads(admitted, fields)
-        exchange = chat_exchange(self._core, upstream, context, sharing, fields, reads)
-        return self._relayed(admitted, exchange)
+            asker = self._intake.cache, scope.upstream, scope.context, scope.sharing
+            return partial(answer_question, *asker, fields, question)
+        return self._relayed(admitted, chat_exchange(scope, fields))
 
     async def _chat(self, admitted: Admitted) -> Serve:
         async with self._intake.fields(admitted, ChatShape) as fields:
             return self.key_chat(admitted, fields)
 
     async def _responses(self, admitted: Admitted) -> Serve:
-        upstream, sharing = self._upstream("chat"), self._intake.sharing(admitted)
         async with self._intake.fields(admitted, ResponsesShape) as fields:
-            context, reads = admitted.context, _reads(admitted, fields)
-            exchange = responses_exchange(self._core, upstream, context, sharing, fields, reads)
+            exchange = responses_exchange(self._scope(admitted, fields), fields)
             return self._relayed(admitted, exchange)
 
     async def _speech(self, admitted: Admitted) -> Serve:
@@ -97,6 +93,11 @@ class Proxy:
             raise Problem(400, "invalid_request", "Content-Type must be plain ASCII")
         body = await self._intake.body(admitted) if request.method == "POST" else None
         return partial(_pass_on, upstream, request.path.removeprefix("/v1/"), body, content_type)
+
+    def _scope(self, admitted: Admitted, fields: dict[str, Any]) -> ReplyScope:
+        reads = admitted.principal.section.read_tools if offers_tools(fields) else frozenset()
+        upstream, sharing = self._upstream("chat"), self._intake.sharing(admitted)
+        return ReplyScope(self._core, upstream, admitted.context, sharing, reads)
 
     def _relayed(self, admitted: Admitted, exchange: Exchange) -> Serve:
         admitted.reservation.hold(sys.getsizeof(exchange.text))
@@ -116,11 +117,6 @@ class Proxy:
             if name in self._upstreams:
                 return self._upstreams[name]
         raise Problem(404, "not_configured", f"this gateway has no {tables[0]}.url")
-
-
-def _reads(admitted: Admitted, fields: dict[str, Any]) -> frozenset[str]:
-    """They are keyed, so that a proposal is not replayed once its tool is no longer a read."""
-    return admitted.principal.section.read_tools if offers_tools(fields) else frozenset()
 
 
 async def _pass_on(

@@ -12,9 +12,10 @@ from typing import Any
 
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._gateway.bodies import fingerprint, to_json
-from voicecache._gateway.chat import chat_fingerprint, offers_tools, wants_usage
+from voicecache._gateway.chat import chat_fingerprint, wants_usage
 from voicecache._gateway.delivery import Delivery, cache_status
 from voicecache._gateway.problems import UpstreamProblem
+from voicecache._gateway.replies import offers_tools
 from voicecache._gateway.upstream import Upstream
 from voicecache._model.context import Context
 from voicecache._model.outcomes import Sharing, Source

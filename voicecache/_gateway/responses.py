@@ -6,19 +6,16 @@ and has not forgotten it since. So the first two are keyed, and the third is lea
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from voicecache._fills.core import Core
 from voicecache._gateway.bodies import Shape, fingerprint, to_json
-from voicecache._gateway.chat import is_storable, last_question, offers_tools, reply_keys
 from voicecache._gateway.exchange import Exchange, UpstreamAnswer
 from voicecache._gateway.problems import UpstreamProblem
-from voicecache._gateway.upstream import Upstream
-from voicecache._model.context import Context
+from voicecache._gateway.replies import ReplyScope, last_question, offers_tools
 from voicecache._model.outcomes import Sharing
 from voicecache._openai.completions import total_tokens
 from voicecache._openai.events import EVENT_STREAM, EventReader, parsed
@@ -48,26 +45,20 @@ class ResponsesShape(Shape):
     text: dict[str, Any] | None = None
 
 
-def responses_exchange(
-    core: Core,
-    upstream: Upstream,
-    context: Context,
-    sharing: Sharing,
-    fields: dict[str, Any],
-    reads: frozenset[str],
-) -> Exchange:
+def responses_exchange(scope: ReplyScope, fields: dict[str, Any]) -> Exchange:
+    upstream, sharing = scope.upstream, scope.sharing
     streaming, items = bool(fields.get("stream")), input_items(fields)
     previous, question = fields.get("previous_response_id"), last_question(items)
     echoed = to_json({name: value for name, value in fields.items() if is_echoed(name)})
-    storable = partial(is_storable, expected=ExpectedReply(as_chat_request(fields)), reads=reads)
+    storable = partial(scope.may_store, ExpectedReply(as_chat_request(fields)))
     keys = []
     if sharing is not Sharing.NONE and is_self_contained(fields):
         keyed = fields | {"input": without_call_ids(items, ("id", "call_id"))}
         kept_by = upstream.account, fields.get("store") is not False
-        request = "responses", kept_by, sorted(reads), fingerprint(keyed, sharing, FORM)
+        request = "responses", kept_by, fingerprint(keyed, sharing, FORM)
         # Requests in flight share the upstream's very bytes, and those repeat these fields.
         form = streaming, fields.get("stream_options"), echoed.decode()
-        keys = reply_keys(core, upstream, context, sharing, question, request, [form])
+        keys = scope.keys(question, request, [form])
 
     def replay(answer: UpstreamAnswer) -> UpstreamAnswer | None:
         response = parsed(answer.body) | parsed(echoed)
@@ -87,7 +78,7 @@ def responses_exchange(
         path="responses",
         body=to_json(fields),
         keys=keys,
-        ttl=min(core.settings.response_ttl, RETENTION / 2),
+        ttl=min(scope.core.settings.response_ttl, RETENTION / 2),
         text=question,
         inspect=lambda kind: _Response(storable, streamed=kind == EVENT_STREAM),
         replay=replay,
@@ -96,21 +87,21 @@ def responses_exchange(
     )
 
 
+@dataclass(slots=True, repr=False)
 class _Response:
-    def __init__(self, storable: Callable[[Any], bool], streamed: bool) -> None:
-        self._storable = storable
-        self._streamed = streamed
-        self._reader = EventReader()
-        self._assembly = ResponseAssembly()
+    storable: Callable[[Any], bool]
+    streamed: bool
+    _reader: EventReader = field(default_factory=EventReader)
+    _assembly: ResponseAssembly = field(default_factory=ResponseAssembly)
 
     def feed(self, data: bytes) -> bool:
-        for chunk in self._reader.feed(data) if self._streamed else ():
+        for chunk in self._reader.feed(data) if self.streamed else ():
             self._assembly.add(chunk)
         return self._assembly.ended
 
     def verdict(self, answer: UpstreamAnswer, framed: bool) -> UpstreamAnswer | None:
-        response = self._assembly.response() if self._streamed else parsed(answer.body)
-        if not self._storable(as_completion(response)):
+        response = self._assembly.response() if self.streamed else parsed(answer.body)
+        if not self.storable(as_completion(response)):
             return None
         # What the first client said of itself and its end user must not reach the next one.
         blanks: dict[str, Any] = dict.fromkeys(filter(is_echoed, response))
