@@ -54,6 +54,7 @@ def test_a_minted_table_holds_the_digest_and_any_name_as_text():
         (TALK + 'origins = ["*"]', r"conversation\.origins\.0"),
         ('[twilio]\nurl = "https://a.example"\nauth_token = "t"\nconverse = "a:b"', "conversation"),
         (PRINCIPAL, "nothing to serve"),
+        ('[vapi]\nvoice = "ada"', "principals: there are none"),
         (CHAT, "principals: there are none"),
     ],
 )

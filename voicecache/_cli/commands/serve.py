@@ -50,7 +50,8 @@ async def _serve(path: Path | None, listen: str | None) -> None:
         return config.model_copy(update={"listen": listen}) if listen else config
 
     config = read()
-    if not (config.conversation or config.chat or (config.speech and config.speech.url)):
+    tables = config.conversation, config.chat, config.vapi, config.transcription, config.embeddings
+    if not (any(tables) or (config.speech and config.speech.url)):
         raise InputError(
             "nothing to serve: configure speech.url, chat.url or conversation.agent, or try --demo"
         )
