@@ -26,7 +26,7 @@ _STYLE = """
 body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem; margin-bottom: .25rem } h2 { font-size: 1.05rem; margin: 0 }
 .plots { display: grid; gap: 1.5rem 2.5rem; margin: 1.5rem 0;
-  grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)) }
+  grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)) }
 svg text { fill: currentColor; font-size: 12px } .grid { stroke: #8884 }
 ul { list-style: none; padding: 0; margin: 0; font-size: .9rem }
 li svg { width: 32px; height: 10px; margin-right: .5rem }

@@ -26,7 +26,7 @@ def summarize(file: Path | None, turns: int, conclusion: str, conditions: str) -
     """Only the file's name is given, as a page gets passed around."""
     warnings = [] if file else ["The calls are made up, so their reuse says nothing about yours."]
     if turns < FEW_TURNS:
-        warnings.append(f"Turns measured: only {turns}. Another run may differ widely.")
+        warnings.append(f"Turns measured: only {turns}, which is too few to rely on.")
     name = printable(file.name.encode(errors="replace").decode()) if file else "the sample calls"
     return Summary(f"Measured on {name}.", warnings, conclusion, conditions)
 

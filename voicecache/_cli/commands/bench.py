@@ -235,12 +235,12 @@ def _in_runtime(
     result = figures(experiment, logs)
     turns = result[experiment.variants[0]]["turns"]
     summary = summarize(file, turns, conclusion(result), conditions(result))
+    if html:
+        html.write(page(summary, plots(logs), [table(result)]))
     if as_json:
         print(json.dumps(result, indent=2))
     else:
         terminal.show([*summary.paragraphs(), table(result)])
-    if html:
-        html.write(page(summary, plots(logs), [table(result)]))
 
 
 def _with_piper(
@@ -275,12 +275,12 @@ def _with_piper(
         return
     result = figures(plan, runs, store=url.partition(":")[0])  # the rest may hold a password
     summary = summarize(file, result["cached"]["turns"], conclusion(result), conditions(result))
+    if html:
+        html.write(page(summary, plots(runs), tables(result)))
     if as_json:
         print(json.dumps(result, indent=2))
     else:
         terminal.show([*summary.paragraphs(), *tables(result)])
-    if html:
-        html.write(page(summary, plots(runs), tables(result)))
 
 
 def register(app: typer.Typer) -> None:

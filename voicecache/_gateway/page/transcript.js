@@ -25,6 +25,8 @@ function follow() {
   byId("log").scrollTop = byId("log").scrollHeight;
 }
 
+new ResizeObserver(follow).observe(byId("log"));
+
 function append(node) {
   byId("log").append(node);
   follow();
@@ -92,7 +94,7 @@ export class Turn {
 
   end({ outcome, reason, played_text, writes, ahead }) {
     if (ahead.saved) this.#facts.append(element("span", "prepared", `saved ${milliseconds(1000 * ahead.saved)}`));
-    if (ahead.wasted) this.#facts.append(element("span", "miss", `${ahead.wasted} wasted`));
+    if (ahead.wasted) this.#facts.append(element("span", "miss", `guesses wasted: ${ahead.wasted}`));
     countAhead(ahead);
     this.#drawWords(outcome === "completed" ? Infinity : wordsOf(played_text).length);
     this.#close(this.#hungUp && outcome === "interrupted" ? "hung-up" : outcome, reason);

@@ -59,14 +59,14 @@ def conclusion(figures: Figures) -> str:
             run, usual = figures[variant], figures[baseline]
             waits = compared_waits(run["wait_ms"], usual["wait_ms"], baseline)
             sentences.append(
-                f"{label(variant)}, the wait {waits}. "
+                f"{label(variant)}: the wait {waits}. "
                 f"Model requests: {change(run['model_requests'], usual['model_requests'])}. "
                 f"Characters synthesized: {change(run['characters'], usual['characters'])}."
             )
     sentences = sentences or ["Nothing is compared: that takes a cached and an uncached variant."]
     for variant in variants:
         if wrong := figures[variant]["wrong_replies"]:
-            sentences.append(f"{label(variant)}, {wrong:,} replies were wrong or missing.")
+            sentences.append(f"{label(variant)}: {wrong:,} replies were wrong or missing.")
     return " ".join(sentences)
 
 
