@@ -27,7 +27,7 @@ body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem; margin-bottom: .25rem } h2 { font-size: 1.05rem; margin: 0 }
 .plots { display: grid; gap: 1.5rem 2.5rem; margin: 1.5rem 0;
   grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)) }
-svg text { fill: currentColor; font-size: 12px } .grid { stroke: #8884 }
+svg { overflow: visible } svg text { fill: currentColor; font-size: 12px } .grid { stroke: #8884 }
 ul { list-style: none; padding: 0; margin: 0; font-size: .9rem }
 li svg { width: 32px; height: 10px; margin-right: .5rem }
 .table { overflow-x: auto; margin: 1.5rem 0 }
@@ -38,7 +38,8 @@ tbody th { font-weight: normal }
 p { overflow-wrap: break-word } .conclusion { font-size: 1.1rem; font-weight: 600 }
 .warning { padding: .4rem .75rem; border-left: 4px solid #e69f00; background: #e69f0022 }
 @media (max-width: 44rem) {
-  table, thead, tbody { display: block } thead th + th, td:empty { display: none }
+  table, thead, tbody { display: block } thead th + th { display: none }
+  td:empty { visibility: hidden }
   tr { display: grid; grid-template-columns: repeat(auto-fill, minmax(5.2rem, 1fr));
     padding: .3rem 0; border-bottom: 1px solid #8884 }
   td, th { padding: 0 .3rem 0 0; border: 0; text-align: left } th { grid-column: 1 / -1 }

@@ -28,8 +28,9 @@ def chart(log: RunLog, checks: Sequence[Check]) -> Timeline:
     for step, caller, at in log.steps:
         if mark := _step(step, caller, log.scenario.callers[caller].tenant, at.time):
             timeline.marks.append(mark)
+    callers = {call.id: call.caller for call in log.calls}
     for event, at in log.events:
-        timeline.add_event(event, at.time)
+        timeline.add_event(event, at.time, callers.get(event.call, ""))
     timeline.marks += [_request(it) for it in log.requests if it.ended != NEVER]
     for call in log.calls:
         for clear in call.clears:

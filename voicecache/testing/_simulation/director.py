@@ -193,7 +193,9 @@ class Director:
         )
         endpoint = SimulatedEndpoint(self.stage, call)
         self._introduce(caller, self.contexts[caller])
-        return _Line(agent.conversation(self.contexts[caller], endpoint), endpoint, call)
+        conversation = agent.conversation(self.contexts[caller], endpoint)
+        call.id = conversation.id
+        return _Line(conversation, endpoint, call)
 
     def _introduce(self, caller: str, context: Context) -> None:
         who, known = (context.tenant, context.subject), self.permissions.callers

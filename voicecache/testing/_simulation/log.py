@@ -74,6 +74,8 @@ class CallLog:
     format: AudioFormat
     #: Each context that it has had, and since when.
     contexts: list[tuple[Moment, Context]]
+    #: What its events carry as `call`.
+    id: str = ""
     hung_up: Moment = NEVER
     #: The words that it was told the caller is saying, or may say.
     hinted: list[str] = field(default_factory=list)
