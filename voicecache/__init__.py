@@ -7,6 +7,7 @@ from voicecache._conversation.agent import Agent
 from voicecache._conversation.conversation import Conversation
 from voicecache._conversation.tool import Tool
 from voicecache._conversation.turn import Turn, TurnResult
+from voicecache._fills.savings import Savings
 from voicecache._model.authority import AllowAll, LeasedAuthority
 from voicecache._model.context import Context
 from voicecache._model.errors import (
@@ -48,6 +49,7 @@ __all__ = [
     "Part",
     "ProviderError",
     "Refused",
+    "Savings",
     "Settings",
     "Sharing",
     "Source",

@@ -98,6 +98,10 @@ DAMAGE = {
 }
 
 
+def responses(store):
+    return [it for it in store._entries.items() if it[0].kind == "response"]
+
+
 @pytest.mark.parametrize("damage", DAMAGE)
 @virtual
 async def test_a_bad_value_is_a_typed_miss_and_is_replaced(damage):
@@ -105,7 +109,7 @@ async def test_a_bad_value_is_a_typed_miss_and_is_replaced(damage):
     async with open_cache(store, on_event=events.append, memory_bytes=0) as cache:
         await step(cache, "Ours.")
         await step(cache, "Theirs.", tenant="other")
-        (ours, (own, expires)), (_, (other, _)) = store._entries.items()
+        (ours, (own, expires)), (_, (other, _)) = responses(store)
         forged = Envelope(b"x" * 32).seal(ours, b'{"text":"Forged."}', 0, expires)
         change, outcome = DAMAGE[damage]
         await store.put(ours, change(own, other, forged), ttl=600, fence=None)
@@ -119,7 +123,7 @@ async def test_a_store_that_keeps_a_value_too_long_cannot_extend_its_life():
     store, events = RemoteStore(), []
     async with open_cache(store, on_event=events.append, response_ttl=10) as cache:
         await step(cache)
-        [(where, (sealed, _))] = store._entries.items()
+        [(where, (sealed, _))] = responses(store)
         await store.put(where, sealed, ttl=600, fence=None)
         await asyncio.sleep(10)
         await step(cache)
@@ -135,7 +139,7 @@ async def test_a_bad_context_reads_nothing_and_a_miss_reads_before_it_writes():
             await speak(cache, {"tenant": "acme"}, FakeSynthesizer(), "Hello.")
         assert store.log == []
         await step(cache)
-        assert [operation for operation, _ in store.log] == ["get", "put"]
+        assert [name for name, key in store.log if key.kind == "response"] == ["get", "put"]
 
 
 def banking_agent(cache):
@@ -381,6 +385,4 @@ async def test_silent_nodes_cost_one_deadline_in_all_and_leave_the_others_in_use
         assert sum(it.seconds for it in events if it.name == "lookup") == pytest.approx(
             0.035, abs=1e-4
         )
-        assert found.count("hit") == sum(
-            it.topic[0] not in silent for it, _ in store._entries.items()
-        )
+        assert found.count("hit") == sum(it.topic[0] not in silent for it, _ in responses(store))

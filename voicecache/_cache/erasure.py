@@ -6,11 +6,13 @@ Where it cannot tell, it deletes: that costs a miss.
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from voicecache._cache.passages import SearchText
 from voicecache._fills import audience
 from voicecache._fills.core import Core
+from voicecache._fills.traces import TRACE, entry_name
 from voicecache._guesses import habits
 from voicecache._model.context import checked_name
 from voicecache._model.errors import InputError
@@ -19,6 +21,7 @@ from voicecache._model.origin import UNKNOWN
 from voicecache._speech import latencies
 from voicecache._speech.text.normalisation import checked_text
 from voicecache._speech.text.segmenter import segment
+from voicecache._storage import kept
 from voicecache._storage.vault import Scanned
 from voicecache.ports import Key, Selector
 
@@ -39,6 +42,8 @@ class Erased:
     found: Counter[str] = field(default_factory=Counter)
     #: Those that could not be ruled out, as they have no origin or were imported.
     unknown: int = 0
+    #: The topics of those that were read and deleted.
+    topics: set[str] = field(default_factory=set)
 
     @property
     def total(self) -> int:
@@ -61,6 +66,20 @@ class _Search(Protocol):
 async def erase(
     core: Core, tenant: str, subject: str | None, tool: str | None, text: str | None, dry_run: bool
 ) -> Erased:
+    erased = await _erase(core, tenant, subject, tool, text, dry_run)
+    if erased.total and not dry_run and core.settings.causes:
+        keys, marks = core.keys, core.causes.purges
+        label, owner = keys.tenant(tenant), None if subject is None else keys.owner(tenant, subject)
+        if text is None:
+            await marks.leave(label, owner, [keys.tool_topic(tenant, tool)] if tool else [])
+        if erased.topics:
+            await marks.leave(label, None if text is None else owner, erased.topics)
+    return erased
+
+
+async def _erase(
+    core: Core, tenant: str, subject: str | None, tool: str | None, text: str | None, dry_run: bool
+) -> Erased:
     if tool is not None and text is not None:
         raise InputError("purge by tool or by text, not both at once")
     keys, vault = core.keys, core.vault
@@ -76,10 +95,13 @@ async def erase(
     elif subject is not None and tool is None:
         search, selected = _SubjectSearch(core, scope, subject), scope
     else:
+        if tool is None and not dry_run:
+            core.ledger.forget(tenant)
         return Erased(await vault.purge(scope, dry_run=dry_run))
     if not vault.scannable:
         suspects = [
-            search.scope._replace(kind=kind) for kind in (*_CONTENT, audience.KIND, latencies.KIND)
+            search.scope._replace(kind=kind)
+            for kind in (*_CONTENT, audience.KIND, latencies.KIND, kept.TRACE)
         ]
         return Erased(unknown=await vault.purge(selected, *suspects, dry_run=dry_run))
     # The fence changes before each scan, which refuses the fills in flight, and after each that
@@ -87,26 +109,57 @@ async def erase(
     # doomed entry to a key that the scan had passed, so the last scan must find nothing.
     erased, seen = Erased(await vault.purge(selected, dry_run=dry_run)), set[Key]()
     for _ in range(MAX_SCANS):
-        if not await _scan(core, search, erased, seen, dry_run):
+        traces = _Traces()
+        matched = await _scan(core, search, erased, seen, traces, dry_run)
+        if not dry_run and (matched or traces.doomed):
+            await vault.delete(traces.doomed)
+            erased.selected += await vault.purge(selected, dry_run=False)
+        if not matched:
             break
         search.widen()
-        if not dry_run:
-            erased.selected += await vault.purge(selected, dry_run=False)
     return erased
 
 
-async def _scan(core: Core, search: _Search, erased: Erased, seen: set[Key], dry_run: bool) -> bool:
+class _Traces:
+    """A trace holds no words to search, so it stays only beside an entry that was ruled out."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Key, list[str]] = {}
+        #: Whether each entry that was read stays.
+        self.stays: dict[str, bool] = {}
+
+    def add(self, scanned: Scanned) -> None:
+        variants = TRACE.decode(bytes(scanned.entry.value)) if scanned.entry else []
+        self.entries[scanned.key] = [it.entry for it in variants]
+
+    @cached_property
+    def doomed(self) -> list[Key]:
+        verdicts = {key: set(map(self.stays.get, it)) for key, it in self.entries.items()}
+        return [key for key, stays in verdicts.items() if stays - {None} != {True}]
+
+
+async def _scan(
+    core: Core, search: _Search, erased: Erased, seen: set[Key], traces: _Traces, dry_run: bool
+) -> bool:
     """Delete and count what matches, and say whether anything did."""
     matched = False
     async for batch in core.vault.scan(search.scope):
         doomed = []
         for scanned in batch:
             key = scanned.key
-            if (dry_run and key in seen) or (verdict := search.matches(scanned)) is False:
+            if key.kind == kept.TRACE:
+                traces.add(scanned)
+            if key.kind in kept.UNCOUNTED or (dry_run and key in seen):
+                continue
+            verdict = search.matches(scanned)
+            if key.kind in _CONTENT:
+                traces.stays[entry_name(key)] = verdict is False
+            if verdict is False:
                 continue
             matched = True
             if not (dry_run or await search.spare(scanned)):
                 doomed.append(key)
+                erased.topics.add(key.topic)
             if key not in seen:
                 seen.add(key)
                 if verdict:

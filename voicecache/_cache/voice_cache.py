@@ -8,12 +8,14 @@ from weakref import WeakValueDictionary
 
 from voicecache._cache.erasure import Erased, erase
 from voicecache._fills.core import Core
+from voicecache._fills.savings import Savings
 from voicecache._guesses.habits import Habits
-from voicecache._model.context import Context, checked_context
+from voicecache._model.context import Context, checked_context, checked_name
 from voicecache._model.errors import InputError, VoiceCacheError
 from voicecache._model.events import Event, Events
 from voicecache._model.gate import Gate
 from voicecache._model.settings import Settings
+from voicecache._model.tally import Tally
 from voicecache._responses.cache import ResponseCache
 from voicecache._responses.semantic.options import Answers
 from voicecache._responses.semantic.tier import open_tier
@@ -65,7 +67,7 @@ class VoiceCache:
         self._store = store
         self._secret = secret
         self._answers = answers
-        self._events = Events(on_event)
+        self._events = Events(on_event, Tally(clock) if self.settings.savings else None)
         self._clock = clock
         self._state: _Open | None = None
 
@@ -150,8 +152,15 @@ class VoiceCache:
     async def stats(self) -> Mapping[str, Usage]:
         """The entries and bytes in the store, by kind."""
         usage = await self._open.opened.store.usage()
-        own = kept.SWITCH, latencies.KIND
+        own = kept.SWITCH, latencies.KIND, *kept.UNCOUNTED
         return {kind: usage[kind] for kind in sorted(usage) if kind not in own}
+
+    async def savings(self, tenant: str, *, days: int = 30) -> list[Savings]:
+        """What the tenant saved on each of the last `days` on which it was used, oldest first.
+
+        Other processes' counts come within ten seconds. Raises `StoreError` if the store fails.
+        """
+        return await self._core.ledger.read(checked_name("tenant", tenant), days)
 
     def _habits(self, tenant: str) -> Habits:
         known = self._open.habits
@@ -172,6 +181,7 @@ async def _close(opened: Opened, core: Core) -> None:
     try:
         core.fills.abort()
         core.vault.journal.hand_over()
+        core.background.start(core.ledger.aclose())
         await core.background.aclose(CLOSE_GRACE)
     finally:
         core.vault.store.close()

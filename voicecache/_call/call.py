@@ -1,7 +1,7 @@
 """One call in any host: its context, its generation, and the writes that it has made."""
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Protocol
@@ -13,10 +13,12 @@ from voicecache._call.opening import CacheHandle
 from voicecache._call.reply import Reply
 from voicecache._call.tools import Offer, Reading, check_invalidates
 from voicecache._call.writes import UnreportedWrites
+from voicecache._fills.causes import report
+from voicecache._fills.traces import Explanation
 from voicecache._model.context import Context, in_call, new_call
 from voicecache._model.errors import InputError, Refused, VoiceCacheError
 from voicecache._model.events import logger
-from voicecache._model.outcomes import Outcome, Sharing
+from voicecache._model.outcomes import Cause, Outcome, Sharing
 from voicecache.ports import Authority
 
 #: While a tool runs: its call, the context that it sees, and whether it may switch.
@@ -76,6 +78,10 @@ class Call:
         self._watches: dict[Context, Callable[[], None]] = {}
         self._reads: set[str] = set()
         self._warned: set[str] = set()
+        #: Each reason why a service is not cached, with its kind.
+        self.passed_through: dict[str, str] = {}
+        #: Awaited when the call has ended, while its cache is still open.
+        self.at_end: list[Callable[[], Awaitable[None]]] = []
         #: Prepared work runs with these, as a runtime's services may find their clients there.
         self.variables = copy_context()
         self.ahead = WorkAhead(self, drafting) if drafting and cache.settings.ahead else None
@@ -97,6 +103,8 @@ class Call:
         await self.writes.settle()
         if self.ahead is not None:
             await self.ahead.aclose()
+        while self.at_end:
+            await self.at_end.pop()()
 
     def drop_prepared(self) -> None:
         if self.ahead is not None:
@@ -212,8 +220,12 @@ class Call:
             self._warned.add(message)
             logger.warning("%s", message)
 
-    def pass_through(self, what: str, why: str) -> None:
-        self.warn(f"{what} is not cached: {why}")
+    def pass_through(self, kind: str, what: str, why: str) -> None:
+        """Log and report, once per call, that a service is used without the cache."""
+        if (message := f"{what} is not cached: {why}") not in self.passed_through:
+            self.passed_through[message] = kind
+            self.warn(message)
+            report(self.events, kind, Explanation(Cause.PASS_THROUGH, message))
 
     def _forget(self, old: Context, new: Context) -> None:
         if _another_person(old, new):

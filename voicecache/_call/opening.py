@@ -10,14 +10,17 @@ from collections.abc import Collection
 from typing import ClassVar
 
 from voicecache._cache.voice_cache import VoiceCache
+from voicecache._fills.traces import Explanation
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError, StoreError, VoiceCacheError
 from voicecache._model.events import logger
+from voicecache._model.outcomes import Cause
 
 #: Seconds from the start of the opening after which nobody waits for it.
 LOCAL_PATIENCE = 1.0
 REMOTE_PATIENCE = 0.1
 RETRY_SECONDS = 2.0
+_NOT_OPEN = Explanation(Cause.UNAVAILABLE, "the store is not open")
 
 
 class _Opener:
@@ -45,6 +48,7 @@ class _Opener:
             return self.cache
         if self._stand_in._state is None:
             await self._stand_in.__aenter__()
+            self._stand_in._core.causes.always = _NOT_OPEN
         return self._stand_in
 
     async def aclose(self) -> None:

@@ -178,6 +178,8 @@ class Reply:
         self._judged = True
         reads = [it.name for it in prompt.tools if isinstance(it.declared, Reading)]
         question, text, calls, failure = model.question(prompt), [], [], None
+        if question is not None and not self.lineage.ahead:
+            self.call.events.note("asked", question.text)
         async with cache.responses.step(
             self.context,
             send,

@@ -28,7 +28,11 @@ async def administered(
     if config.store.startswith(SQLITE) and not create and not file.exists():  # noqa: ASYNC240
         raise StoreError(f"{file}: no such cache; name the store in --config or VOICECACHE_STORE")
     patient = config.with_settings(
-        lookup_timeout=LOOKUP_TIMEOUT, memory_bytes=0, store_bytes=UNCAPPED, head_start=False
+        lookup_timeout=LOOKUP_TIMEOUT,
+        memory_bytes=0,
+        store_bytes=UNCAPPED,
+        head_start=False,
+        savings=False,
     )
     async with AsyncExitStack() as stack:
         # A call goes on without its store, and logs that. A command stops, and says why once.

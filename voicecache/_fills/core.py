@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from voicecache._fills.causes import Causes
 from voicecache._fills.fills import Admission, Fills
+from voicecache._fills.ledger import Ledger
 from voicecache._model.background import Background
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError
@@ -39,6 +41,8 @@ class Core:
         self.vault = Vault(opened, settings, clock, events, self.background)
         self.switch = SharingSwitch(self.vault)
         self.fills = Fills(settings, events, self.background)
+        self.causes = Causes(self)
+        self.ledger = Ledger(self, opened)
         self._monotonic = asyncio.get_running_loop().time
 
     @property

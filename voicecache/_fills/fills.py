@@ -19,6 +19,7 @@ from voicecache._model.events import Events
 from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Outcome, Source
 from voicecache._model.settings import Settings
+from voicecache._model.tally import output_tokens
 from voicecache.ports import Done
 
 T = TypeVar("T")
@@ -58,6 +59,12 @@ class Job(Generic[T]):
     #: with that call, so a reader who joined carries on with its own job if it has had nothing.
     per_call: bool = False
     timeout: float | None = None
+    #: Told why a result that ended is not committed.
+    unfit: Callable[[str], None] = lambda why: None
+    #: Its wait for a first item is one that a hit would have spared.
+    timed: bool = True
+    #: What it costs, where that is known before it runs: its characters, or its one call.
+    cost: int = 0
 
 
 class Reader(Generic[T]):
@@ -200,8 +207,24 @@ class Fill(Generic[T]):
 
     async def commit(self) -> None:
         done = self.done
-        if done is not None and done.storable and not (done.truncated or self.held):
+        if done is None or self.held:
+            return
+        if done.storable and not done.truncated:
             await self.job.commit(self.items, done)
+        else:
+            self.job.unfit("it was cut short, or unfit to use again")
+
+    def waste(self) -> int:
+        """Count it as prepared in vain, and give its cost as far as that is known."""
+        if self._watchdog is None:  # the provider was never called
+            return 0
+        kind, cost = self.job.kind, self.job.cost or (self.done.tokens if self.done else 0)
+        self._events.count("spent", kind, cost)
+        if kind == "response":
+            written = sum(map(self.job.size, self.items))
+            self._events.count("spent", "output", output_tokens(written, cost))
+            self._events.count("spent", "steps", not cost)
+        return cost
 
     async def _acquire(self, capacity: Capacity) -> None:
         """A fill that is turned away before anyone needs it tries again when someone does.
@@ -275,7 +298,14 @@ class Fill(Generic[T]):
         if self._watchdog is not None:
             self._watchdog.cancel()
         self._wake()
-        self._events.emit("fill", kind=self.job.kind, outcome=outcome, seconds=self.age)
+        events, kind = self._events, self.job.kind
+        if self.job.timed and self.first_item < math.inf:
+            events.count("samples", kind)
+            events.count("sum", kind, self.first_item)
+        if kind == "response" and self.done and self.done.tokens:
+            events.count("samples", "tokens")
+            events.count("sum", "tokens", self.done.tokens)
+        events.emit("fill", kind=kind, outcome=outcome, seconds=self.age)
 
     def _wake(self) -> None:
         for reader in self.readers:
@@ -328,7 +358,7 @@ class Fills:
         fill.readers[reader] = None
         if not ahead:
             reader.carry_on = partial(self._start, job, gate)
-            fill.job, fill.held = replace(fill.job, commit=job.commit), False
+            fill.job, fill.held = replace(fill.job, commit=job.commit, unfit=job.unfit), False
             if fill.task is not None and fill.task.done():
                 self._background.start(fill.commit())
             prepared.taken(job)

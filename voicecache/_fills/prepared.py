@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 MAX_HELD = 32
 MAX_AGE = 120.0
 
-#: Told the preparing reply's lineage, the kind, "prepared", "used" or "wasted", and seconds saved.
-OutcomeCallback = Callable[[Lineage, str, str, float], None]
+#: Told the preparing reply's lineage, the kind, "prepared", "used" or "wasted", the seconds that
+#: it saved, and the characters, tokens or calls that it wasted.
+OutcomeCallback = Callable[[Lineage, str, str, float, int], None]
 
 
 class PreparedFills:
@@ -56,7 +57,7 @@ class PreparedFills:
         if len(self._held) >= MAX_HELD:
             self._release(next(iter(self._held)), "wasted")
         self._held[job.slot] = reader, lineage
-        self._report(lineage, job.kind, "prepared", 0.0)
+        self._report(lineage, job.kind, "prepared", 0.0, 0)
 
     def taken(self, job: "Job[Any]") -> None:
         """A real turn is now reading the fill that `find` gave."""
@@ -72,5 +73,6 @@ class PreparedFills:
         reader, lineage = self._held.pop(slot)
         fill = reader.fill
         saved = min(fill.age, fill.first_item) if outcome == "used" else 0.0
+        wasted = fill.waste() if outcome == "wasted" else 0
         reader.close()
-        self._report(lineage, fill.job.kind, outcome, saved)
+        self._report(lineage, fill.job.kind, outcome, saved, wasted)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from voicecache._fills.causes import Describe, Miss
 from voicecache._fills.core import Core
 from voicecache._fills.fills import Admission, Job
 from voicecache._model.context import Context
@@ -35,6 +36,8 @@ class Slot(Generic[V]):
     #: What the store said, and the entry if that was a hit.
     outcome: Lookup | None = None
     entry: Entry[V] | None = None
+    #: What the key is made from. With it, a miss can be explained, and an entry leaves a trace.
+    describe: Describe | None = None
 
     async def look_up(self, keys: Sequence[Key], action: str = "speak") -> None:
         """The first hit among `keys`, of which a shared one comes first. Gated around the wait."""
@@ -56,11 +59,32 @@ class Slot(Generic[V]):
         """What was found will not do for this caller."""
         self.outcome, self.entry = outcome, None
 
+    def missed(self, keys: Sequence[Key] = (), text: str = "") -> None:
+        """The value has to come from its provider. `keys` were looked up, if more than its own."""
+        if self.key and self.describe and self.outcome and self.outcome is not Lookup.HIT:
+            miss = Miss(
+                context=self.context,
+                keys=keys or [self.key],
+                outcome=self.outcome,
+                fence=self.fence,
+                describe=self.describe,
+                events=self.core.events_for(self.context, self.gate),
+                text=text,
+            )
+            self.core.causes.explain(miss)
+
+    def not_stored(self, why: str) -> None:
+        """Note why its value is not kept, for the next miss."""
+        if self.key and self.fence and self.describe:
+            self.core.causes.remember(self.context, self.key, self.fence, self.describe, None, why)
+
     def job(self, *, joinable: bool = True, **work: Any) -> Job[Any]:
         """The provider call for a miss. `work` has the other fields of a `Job`."""
         slot = self.key and (self.key, self.fence)
         identity = slot if joinable else None
-        return Job(tenant=self.context.tenant, identity=identity, slot=slot, **work)
+        return Job(
+            tenant=self.context.tenant, identity=identity, slot=slot, unfit=self.not_stored, **work
+        )
 
     async def store(self, entry: Entry[V], text: str | None, hearers: Sequence[str] = ()) -> bool:
         """Commit, unless a purge has come since the reply's first lookup.
@@ -78,4 +102,8 @@ class Slot(Generic[V]):
                 [core.keys.contributor(key, self.context.subject)] if key.owner == BLANK else []
             )
             origin = Origin(text, tuple({*hearers, *caller}), lineage.written_form(text))
-        return await core.vault.put(key, self.codec, entry, self.fence, origin)
+        events = core.events_of(self.context, self.gate)
+        stored = await core.vault.put(key, self.codec, entry, self.fence, origin, events=events)
+        if stored and self.fence and self.describe:
+            core.causes.remember(self.context, key, self.fence, self.describe, entry)
+        return stored

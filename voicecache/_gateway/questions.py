@@ -13,6 +13,7 @@ from typing import Any
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._gateway.bodies import fingerprint, to_json
 from voicecache._gateway.chat import chat_fingerprint, wants_usage
+from voicecache._gateway.comparison import MAX_COMPARED, as_chat
 from voicecache._gateway.delivery import Delivery, cache_status
 from voicecache._gateway.problems import UpstreamProblem
 from voicecache._gateway.replies import offers_tools
@@ -69,6 +70,7 @@ async def answer_question(
         offers_writes=offers_tools(fields),
         sharing=sharing,
         gate=delivery.gate,
+        compared=as_chat(setting) if len(body) <= MAX_COMPARED else None,
     ) as step:
         delivery.status = cache_status(step.source, step.lookup)
         delivery.expires = step.expires

@@ -1,6 +1,7 @@
 """One proxied request through the cache: a lookup, then a shared fill that stores whole answers."""
 
 import asyncio
+import re
 import weakref
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from voicecache._fills.core import Core
 from voicecache._fills.fills import Fill, Job, Reader
 from voicecache._fills.slot import Slot
 from voicecache._gateway.admission import ByteClaim
+from voicecache._gateway.comparison import describer
 from voicecache._gateway.delivery import Delivery, cache_status
 from voicecache._gateway.exchange import ANSWER, MAX_ANSWER, Exchange, UpstreamAnswer
 from voicecache._gateway.problems import UpstreamProblem
@@ -23,6 +25,8 @@ from voicecache._storage.vault import Entry
 from voicecache.ports import Done, Key
 
 _MAX_SEARCHABLE = 2**17
+#: The tokens that the model wrote, which cost more. An answer's usage is near its end.
+_OUTPUT, _USAGE_BYTES = re.compile(rb'"(?:completion|output)_tokens": ?(\d{1,9})'), 2048
 #: One thread, so that only one answer at a time is held decoded.
 _CHECKER = ThreadPoolExecutor(1, "voicecache-check")
 
@@ -63,7 +67,9 @@ class Relay:
                 status = "fwd=request"
             slot.entry = answer = None  # which would stay in memory for as long as the fill
         delivery.reservation.forward()
+        slot.describe = describer(context, exchange)
         reader = self._open(slot, exchange, max_age)
+        slot.missed(exchange.keys)
         try:
             delivery.on_revoked = reader.close
             delivery.status = status or cache_status(reader.source, slot.outcome)
@@ -107,6 +113,8 @@ async def _send_stored(
     delivery.response.content_length = len(answer.body)
     await delivery.write(answer.body)
     delivery.gate._events.used(exchange.kind, Source.HIT, answer.amount)
+    if exchange.kind == "response" and (written := _OUTPUT.search(answer.body[-_USAGE_BYTES:])):
+        delivery.gate._events.count("saved", "output", min(int(written[1]), answer.amount))
     await delivery.finish()
 
 

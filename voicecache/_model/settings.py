@@ -9,6 +9,7 @@ from voicecache._model.errors import InputError
 
 Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86400)]
 Count = Annotated[int, Field(ge=1)]
+Price = Annotated[float, Field(ge=0, lt=1e12)]
 
 
 def describe(error: ValidationError) -> str:
@@ -50,6 +51,15 @@ class Settings(BaseModel):
     #: By language, the plain ways to say yes and no that replace the built-in lists.
     plain_yes: dict[str, tuple[str, ...]] = {}
     plain_no: dict[str, tuple[str, ...]] = {}
+
+    #: False neither looks for the causes of misses nor keeps the records that show them.
+    causes: bool = True
+    #: False counts no savings.
+    savings: bool = True
+    #: For a million characters of speech, and a million tokens into and out of the model.
+    speech_price: Price | None = None
+    input_price: Price | None = None
+    output_price: Price | None = None
 
     #: The cap of a memory or SQLite store.
     store_bytes: Count = 512 * 2**20

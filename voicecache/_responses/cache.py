@@ -9,18 +9,21 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 from pydantic_core import from_json
 
 from voicecache._fills.core import Core
 from voicecache._fills.fills import Admission, Reader
+from voicecache._fills.requests import model_parts
 from voicecache._fills.slot import Slot
 from voicecache._model.context import Context, checked_context, checked_name, checked_names
 from voicecache._model.errors import ProviderError
 from voicecache._model.events import Events
 from voicecache._model.keys import encode
 from voicecache._model.outcomes import Lookup, Sharing, Source
+from voicecache._model.tally import REUSED, output_tokens
 from voicecache._responses import withdrawals
 from voicecache._speech.text.normalisation import MAX_TEXT, checked_text, normalise
 from voicecache._storage.vault import Codec, Entry
@@ -142,21 +145,24 @@ class Step:
 
     async def __aiter__(self) -> AsyncIterator[str | ToolCall]:
         origin = self._origin
+        items: list[str | ToolCall]
         if isinstance(origin, StoredStep):
             if origin.text:
                 yield origin.text
             for call in origin.calls:
                 yield _renamed(call)
-            tokens = origin.tokens
+            tokens, items = origin.tokens, [origin.text, *origin.calls]
         else:
             while (item := await origin.next()) is not None:
                 self.source = origin.source  # it changes if a joined fill dies
                 if isinstance(item, ToolCall) and (self.source is Source.JOINED or not item.id):
                     item = _renamed(item)
                 yield item
-            done = origin.fill.done or Done()
+            done, items = origin.fill.done or Done(), origin.fill.items
             self.truncated, tokens = done.truncated, done.tokens
             self._dropped = tuple(call if call.id else _renamed(call) for call in done.dropped)
+        if tokens and self.source in REUSED:
+            self._events.count("saved", "output", output_tokens(sum(map(_size, items)), tokens))
         self._events.used("response", self.source, tokens)
 
 
@@ -179,13 +185,15 @@ class ResponseCache:
         sharing: Sharing = Sharing.SUBJECT,
         gate: Admission | None = None,
         per_call: bool = False,
+        compared: object = None,
     ) -> AsyncIterator[Step]:
         """A stored step, or the one that `produce` streams.
 
         `request` is plain JSON holding everything that the model will see, apart from `question`
         if that is given. A step is stored only if each tool that it proposes is named in `reads`.
         One that `offers_writes` is not shared in flight. A `per_call` provider keeps the caller's
-        context variables, and a call that joins it carries on alone if it fails.
+        context variables, and a call that joins it carries on alone if it fails. Where
+        `request` is a digest, `compared` may be the request itself, by which a miss is explained.
         """
         core = self._core
         events = core.events_for(checked_context(context), gate)
@@ -199,6 +207,7 @@ class ResponseCache:
                 context, sharing, revision=revision, request=request, question=text
             )
             await slot.look_up([key])
+            slot.describe = partial(model_parts, context, revision, compared or request, text)
             if slot.entry and not slot.entry.value.only_proposes(readable):
                 slot.reject(Lookup.INCOMPATIBLE)  # a tool that was a read no longer is
             # Without a live fence the store is down, or sharing has just been switched off.
@@ -229,7 +238,9 @@ class ResponseCache:
 
         async def commit(items: list[str | ToolCall], done: Done) -> None:
             reply = _reply(items, done, asked)
-            if slot.key and (reply.text.strip() or reply.calls) and reply.only_proposes(readable):
+            if not reply.only_proposes(readable):
+                slot.not_stored("it proposed a tool that is not declared as a read")
+            elif slot.key and (reply.text.strip() or reply.calls):
                 entry = core.vault.entry(slot.key, reply, core.settings.response_ttl)
                 # The end of a reply often completes a sentence, which should reach the voice first.
                 await asyncio.sleep(0.002)
@@ -250,6 +261,7 @@ class ResponseCache:
             per_call=per_call,
         )
         reader = core.fills.open(job, gate)
+        slot.missed()
         try:
             yield Step(reader, reader.source, slot.outcome, math.inf, events)
         finally:

@@ -217,4 +217,5 @@ class SpeechCache:
             format,
             sharing,
             gate,
+            getattr(synthesizer, "_service_options", None),
         )

@@ -1,15 +1,18 @@
 """One caller's view of the stored speech: what is there, and where new speech belongs."""
 
 import asyncio
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from voicecache._fills.audience import KIND as AUDIENCE
 from voicecache._fills.audience import RECORD, Audience
+from voicecache._fills.causes import Miss
 from voicecache._fills.core import Core
 from voicecache._fills.fills import Admission
+from voicecache._fills.requests import speech_parts
 from voicecache._fills.slot import Slot
+from voicecache._fills.traces import Request
 from voicecache._model.context import Context
 from voicecache._model.events import Events
 from voicecache._model.keys import BLANK
@@ -76,6 +79,8 @@ class SpeechLookup:
     format: AudioFormat
     sharing: Sharing
     gate: Admission | None
+    #: The options of a runtime's service, which are all in `revision`.
+    options: Mapping[str, object] | None = None
     #: What `anticipate` found missing, and when.
     _missed: dict[Key, tuple[Key, Found[Clip], float]] | None = None
     _lineage: Lineage = field(init=False)
@@ -205,12 +210,35 @@ class SpeechLookup:
             text for name, text in prepared.keys("speech") if name == self.name(Sharing.SUBJECT)
         ]
 
+    def missed(self, phrase: Phrase) -> None:
+        """The phrase is being synthesized. If it was looked up in vain, find out why."""
+        key, found = phrase.key, phrase.found
+        if key is None or found is None or found.entry is not None:
+            return
+        also_shared = key.owner != BLANK and self.core.sharing_allowed
+        miss = Miss(
+            context=self.context,
+            keys=[phrase.shared or self.key(phrase.text, Sharing.TENANT)] * also_shared + [key],
+            outcome=found.outcome,
+            fence=found.fence,
+            describe=partial(self._describe, phrase.text),
+            events=self.core.events_for(self.context, self.gate),
+            hearers=phrase.shared and phrase.shared._replace(kind=AUDIENCE),
+            text=phrase.text,
+        )
+        self.core.causes.explain(miss)
+
+    def not_stored(self, phrases: Sequence[Phrase], why: str) -> None:
+        for phrase in phrases:
+            if phrase.key is not None and phrase.entry is None:
+                self._slot(phrase.key, phrase.fence, phrase.text).not_stored(why)
+
     def entry(self, key: Key, clip: Clip) -> Entry[Clip]:
         return self.core.vault.entry(key, clip, self.core.settings.speech_ttl)
 
     async def store(self, phrase: Phrase, clip: Clip) -> None:
         if phrase.key is not None:
-            slot = self._slot(phrase.key, phrase.fence)
+            slot = self._slot(phrase.key, phrase.fence, phrase.text)
             await slot.store(self.entry(phrase.key, clip), phrase.text)
 
     async def would_share(self, phrase: Phrase) -> bool:
@@ -265,10 +293,20 @@ class SpeechLookup:
             return
         hearers = await self.audience.count(self.context, shared, fence)
         if hearers and entry is not None:
-            await self._slot(shared, fence).store(entry, text, hearers)
+            await self._slot(shared, fence, text).store(entry, text, hearers)
 
-    def _slot(self, key: Key, fence: Fence | None) -> Slot[Clip]:
-        return Slot(self.core, self.context, self.gate, CLIP, key, fence, self._lineage)
+    def _slot(self, key: Key, fence: Fence | None, text: str) -> Slot[Clip]:
+        slot = Slot(self.core, self.context, self.gate, CLIP, key, fence, self._lineage)
+        slot.describe = None if key.kind == OPENING else partial(self._describe, text)
+        return slot
+
+    def _describe(self, text: str) -> Request:
+        context, rate = self.context, (self.format.rate, self.format.encoding)
+        topic = self.core.keys.text_topic(context.tenant, fold(text, context.locale))
+        options = self.options or {}
+        return speech_parts(
+            context, fold(text, "en"), topic, options, rate=rate, revision=self.revision
+        )
 
     @property
     def track_record(self) -> Key:

@@ -165,6 +165,8 @@ class PieceQueue:
         timed = not self.requested and writing_since is None
         job = rendering.job(self._per_call, self.latency if timed else None)
         reader = lookup.core.fills.open(job, lookup.gate)
+        for phrase in [passage.whole] if passage.whole else passage.run:
+            lookup.missed(phrase)
         try:
             opening = await self._opening(rendering, passage)
         except BaseException:

@@ -80,6 +80,9 @@ class Rendering:
             slot=None if passage.growing else self.lookup.slot(passage.text, passage.run),
             max_age=self.lookup.core.settings.speech_ttl,
             per_call=per_call,
+            unfit=lambda why: self.lookup.not_stored(self._parts, why),
+            timed=latency is not None,
+            cost=len(passage.text),
         )
 
     def told(self, reader: Reader[bytes | Mark]) -> None:

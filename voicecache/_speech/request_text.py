@@ -88,7 +88,7 @@ class RequestText:
         now, sent = asyncio.get_running_loop().time, len(script.written)
         patience = min(_IDLE, lookup.core.settings.provider_timeout / 2)
         between_sentences, closes, idle_at = False, "", now() + patience
-        first_sentence = 0
+        first_sentence, explained = 0, len(self.run)
         try:
             while True:
                 while script.lines or script.take():
@@ -117,6 +117,8 @@ class RequestText:
             self.growing = False
             self._changed.set()
         self.run = [await it for it in finds]
+        for phrase in self.run[explained:]:
+            lookup.missed(phrase)
         await self.find_whole(lookup, cuts, report=False)
         if not (cuts or self.counted) and len(run := self.run[:first_sentence]) > 1:
             self.counted = await lookup.find_run(run, joined(run), report=False)

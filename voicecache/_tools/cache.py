@@ -18,7 +18,9 @@ from pydantic_core import to_jsonable_python
 
 from voicecache._fills.core import Core, checked_sharing
 from voicecache._fills.fills import Admission, Reader
+from voicecache._fills.requests import access_parts
 from voicecache._fills.slot import Slot
+from voicecache._fills.traces import Request
 from voicecache._model.context import Context, checked_context, checked_name, checked_names
 from voicecache._model.errors import InputError, ProviderError, StoreError, WriteRejected
 from voicecache._model.keys import encode
@@ -129,6 +131,11 @@ class ToolCache:
             if fresh and not is_error(json.loads(entry.value)):  # format 1 stored errors too
                 return _result(slot, entry, ttl, Source.HIT)
             slot.reject(Lookup.EXPIRED)
+        if (own := slot.key) is not None:
+            slot.describe = lambda: Request(
+                [name, keyed], access_parts(context, revision) | {"epoch": epoch}, own.topic
+            )
+            slot.missed(text=name)
 
         async def produce() -> AsyncIterator[Entry[bytes] | Done]:
             started = core.clock()  # the fact is as old as the question, not as the answer
@@ -152,6 +159,7 @@ class ToolCache:
             max_size=MAX_RESULT,
             max_age=ttl - min(ttl / 2, REPLY_SECONDS),
             action=action,
+            cost=1,
             per_call=per_call,
             timeout=timeout,
         )

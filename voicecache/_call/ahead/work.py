@@ -276,7 +276,7 @@ class WorkAhead:
 
         habits.later(learn())
 
-    def _report(self, lineage: Lineage, kind: str, outcome: str, saved: float) -> None:
+    def _report(self, lineage: Lineage, kind: str, outcome: str, saved: float, wasted: int) -> None:
         preparation = self._preparations.get(lineage)
         (preparation.tally if preparation else self._tally).add(kind, outcome, saved)
         if kind == "response" and outcome == "prepared" and preparation and preparation.step:
@@ -290,7 +290,8 @@ class WorkAhead:
                 reply = self.sounds.speaking[0]
                 reply.ahead = reply.ahead or preparation.tally
                 self._tally = Tally() if self._tally is reply.ahead else self._tally
-        self._call.events.emit("ahead", kind=kind, outcome=outcome, seconds=saved)
+        self._call.events.count("ahead", kind, saved)
+        self._call.events.emit("ahead", kind=kind, outcome=outcome, seconds=saved, amount=wasted)
 
     async def _tenant(self) -> Habits:
         cache = await self._call.cache.get()

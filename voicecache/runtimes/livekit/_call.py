@@ -68,7 +68,7 @@ class CachedCall(RuntimeCall):
                 self._host, service, revision=revision, sharing=sharing, options=options
             )
         except Unreadable as why:
-            self._core.pass_through(service.label, str(why))
+            self._core.pass_through("speech", service.label, str(why))
             return service
         self._wrappers.append(cached)
         return cached
@@ -94,7 +94,7 @@ class CachedCall(RuntimeCall):
         try:
             cached = CachedModelPlugin(self._host, service, model, options)
         except Unreadable as why:
-            self._core.pass_through(service.label, str(why))
+            self._core.pass_through("response", service.label, str(why))
             return service
         self._wrappers.append(cached)
         return cached

@@ -123,7 +123,7 @@ class _Step(llm.LLMStream):
             except InputError as why:
                 if self._answered or self._live.asked:
                     raise
-                reply.call.pass_through(f"a step of {owner._plugin.label}", str(why))
+                reply.call.pass_through("response", f"a step of {owner._plugin.label}", str(why))
                 await reply.work_gate.admit()
                 async with request.open() as stream:
                     async for chunk in stream:
@@ -148,7 +148,7 @@ class _Step(llm.LLMStream):
             self._event_ch.send_nowait(llm.ChatChunk(id=live.id, usage=live.usage))
         elif live.asked:
             doubt = "it reported no usage, so it is not known to have finished"
-            reply.call.pass_through(f"a step of {request.plugin.label}", doubt)
+            reply.call.pass_through("response", f"a step of {request.plugin.label}", doubt)
 
     def _send(self, **fields: Any) -> None:
         delta = llm.ChoiceDelta(role="assistant", **fields)

@@ -88,7 +88,8 @@ class Voice:
         streams = able.streaming and (able.aligned_transcript or not dialect.hides_errors)
         self._needs_words = streams and dialect.hides_errors
         self.word_times = streams and able.aligned_transcript and dialect.exact_times
-        self.speed = self._described["options"].get("speed")
+        self._service_options = self._described["options"]
+        self.speed = self._service_options.get("speed")
         self.synthesize_stream = self._synthesize_stream if streams else None
 
     @property

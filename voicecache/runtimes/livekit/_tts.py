@@ -129,7 +129,7 @@ class _Speech(tts.SynthesizeStream):
     async def _speak(self, emitter: tts.AudioEmitter) -> bool:
         """Say what is left. False means that the voice changed, so the rest needs new keys."""
         owner, reply = self._owner, self._reply
-        warn = partial(reply.call.pass_through, f"some speech of {owner._plugin.label}")
+        warn = partial(reply.call.pass_through, "speech", f"some speech of {owner._plugin.label}")
         voice = Voice(owner._plugin, owner._revision, owner._options, self._connection, warn)
         if voice.synthesize_stream is not None:
             owner.prewarm()  # without a cache, it would connect while the model is still writing

@@ -51,7 +51,7 @@ class CachedCall(RuntimeCall):
         if service.sample_rate:
             raise InputError(f"wrap {service} before its pipeline starts")
         if why := obstacle(service):
-            self._core.pass_through(type(service).__name__, why)
+            self._core.pass_through("speech", type(service).__name__, why)
             self._host.enlist(service, GatedTTS)
         else:
             self._host.enlist(service, SentenceTTS)._cache_speech(revision, sharing)

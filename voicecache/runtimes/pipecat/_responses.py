@@ -36,7 +36,7 @@ class CachedLLM(ModelSeam, Replying):
         try:
             prompt = await prompt_for(self, context, side)
         except Unreadable as why:
-            reply.call.pass_through(f"a step of {type(self).__name__}", str(why))
+            reply.call.pass_through("response", f"a step of {type(self).__name__}", str(why))
             await self._uncached_step(context)
             return
         reply.call.know_reads(read_names(self))
@@ -103,5 +103,5 @@ def cache_steps(host: PipelineHost, service: LLMService[Any], model: Model) -> N
         llm = host.enlist(service, CachedLLM)
         llm._cached_model, llm._cached_api, llm._cached_turn = model, api, asyncio.Lock()
         return
-    host.call.pass_through(type(service).__name__, why)
+    host.call.pass_through("response", type(service).__name__, why)
     host.enlist(service, Replying)

@@ -62,7 +62,7 @@ class CachedTTS(GatedTTS, Diverting):
     _cached: Speaking
 
     def _cache_speech(self, revision: str, sharing: Sharing) -> None:
-        warn = partial(self._cache_host.call.pass_through, type(self).__name__)
+        warn = partial(self._cache_host.call.pass_through, "speech", type(self).__name__)
         self._cached = Speaking(Voices(self, revision, warn), sharing)
 
     # Text

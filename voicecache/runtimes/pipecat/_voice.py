@@ -52,7 +52,8 @@ class ServiceVoice:
         self.expression = expression
         self.revision = voices.revision(expression)
         self.word_times = voices.dialect.exact_times
-        self.speed = voices.service.settings.given_fields().get("speed")
+        self._service_options = voices.service.settings.given_fields()
+        self.speed = self._service_options.get("speed")
         self._voices = voices
         self._quiet = quiet
 
