@@ -140,6 +140,8 @@ class Call:
 
     def supersede(self) -> None:
         """The caller interrupted: every reply begun so far has lost the floor."""
+        if self.events.wanted and not (self.closed or self.host.idle):
+            self.events.note("interrupted")
         self.generation += 1
         self._unwatch(but=self._context)
 

@@ -111,10 +111,10 @@ class Causes:
             times = (entry.created, entry.expires) if entry else (now, now)
             self._start(self._remember(context, key, fence, describe, times, refused))
 
-    async def settled(self) -> None:
+    async def settled(self, patience: float | None = None) -> None:
         """Wait until the misses so far have been reported."""
         if self._pending:
-            await asyncio.wait(list(self._pending))
+            await asyncio.wait(list(self._pending), timeout=patience)
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         task = self._core.background.start(work)

@@ -109,7 +109,9 @@ class Piece:
             if not self._used:
                 # The consumer came back for more, so the first frame passed its gate.
                 self._used, self.expires = True, math.inf
-                if not self._growing:
+                if self._growing:
+                    self._events.note("speaking", self.text)
+                else:
                     self._report_use()
         self.expires = expires
         if self._told is not None:

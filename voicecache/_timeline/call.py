@@ -1,0 +1,96 @@
+"""The timeline of one real call, in any host, written as a page when the call ends."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from voicecache._call.call import Call
+from voicecache._io.outputs import Report
+from voicecache._model.errors import InputError
+from voicecache._model.events import Event, logger
+from voicecache._model.outcomes import Outcome, Source
+from voicecache._timeline.marks import Lane, Timeline, TimelineMark, Tone
+from voicecache._timeline.page import render
+
+#: Of a longer call, the start is kept.
+MAX_MARKS = 20_000
+#: The longest that the end of a call waits for the causes of its last misses.
+_PATIENCE = 1.0
+_CALLER = "call"
+
+
+class CallTimeline:
+    def __init__(self, call: Call, path: Path, text: bool) -> None:
+        began = time.gmtime(call.cache.wanted._clock())
+        if path.suffix.lower() not in (".html", ".htm"):
+            path /= f"{time.strftime('%Y%m%d-%H%M%S', began)}-{call.id}.html"
+        self.path = path
+        self._call = call
+        self._text = text
+        self._now = asyncio.get_running_loop().time
+        self._timeline = Timeline(
+            f"Call {call.id}",
+            f"It began at {time.strftime('%Y-%m-%d %H:%M:%S', began)} UTC. "
+            + ("This page holds what was said." if text else "What was said is left out."),
+            {_CALLER: f"tenant {call.context.tenant}"},
+        )
+        for message, kind in call.passed_through.items():
+            self._mark("caches", f"{kind} miss: {message}", "", "wait")
+        call.events.listen(self._on_event)
+        call.at_end.append(self._write)
+
+    def _on_event(self, event: Event, text: str) -> None:
+        if len(self._timeline.marks) >= MAX_MARKS:
+            return
+        kind, outcome = event.kind, event.outcome
+        match event.name:
+            case "asked":
+                self._mark("caller", "turn", text)
+            case "interrupted":
+                self._mark("caller", "interrupted", "", "alarm")
+            case "speaking":
+                self._mark("playback", "live speech begins", text, "wait")
+            case "miss":
+                self._mark("caches", f"{kind} miss: {event.detail}", text, "wait", event.seconds)
+            case "fill":
+                tone: Tone = "alarm" if outcome == "failed" else "wait"
+                self._mark("providers", f"{kind} {outcome}", "", tone, event.seconds, lasts=True)
+            case "use":
+                lane: Lane = "playback" if kind == "speech" else "caches"
+                tone = "wait" if outcome == Source.COMPUTED else "good"
+                self._mark(lane, f"{kind} used: {outcome.replace('_', ' ')}", text, tone)
+            case "refusal" | "turn":
+                tone = "good" if outcome == Outcome.COMPLETED else "alarm"
+                self._mark("gate", ": ".join(filter(None, (outcome, event.reason))), "", tone)
+            case _:
+                self._timeline.add_event(event, self._now(), _CALLER)
+
+    def _mark(
+        self,
+        lane: Lane,
+        label: str,
+        text: str,
+        tone: Tone = "plain",
+        ago: float = 0.0,
+        *,
+        lasts: bool = False,
+    ) -> None:
+        now, label = self._now(), f"{label} “{text}”" if text and self._text else label
+        mark = TimelineMark(lane, label, now - ago, now if lasts else None, tone, _CALLER)
+        self._timeline.marks.append(mark)
+
+    async def _write(self) -> None:
+        if (state := self._call.cache.wanted._state) is not None:
+            await state.core.causes.settled(_PATIENCE)
+        timeline, self._timeline = self._timeline, Timeline("")
+        try:
+            await asyncio.to_thread(self._save, timeline)
+        except (InputError, OSError) as error:
+            logger.error("the call's timeline was not written: %s", error)
+
+    def _save(self, timeline: Timeline) -> None:
+        report = Report(self.path)
+        if self._text:
+            self.path.touch(0o600)
+            self.path.chmod(0o600)
+        report.write(render("voicecache call", [timeline]))
