@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from tests.docs_examples import ROOT, blocks, run_block
 from tests.stores.support import RemoteStore, read, source, step
 from tests.support import FORMAT, SECRET, context, open_cache, virtual
-from voicecache import Agent, AllowAll, Event, MissingExtraError, Refused, Verdict
+from voicecache import Agent, AllowAll, Cause, Event, MissingExtraError, Refused, Verdict
 from voicecache.observability import OpenTelemetry, Prometheus
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer
 
@@ -24,7 +24,7 @@ class Observed:
         self.registry, self.provider = CollectorRegistry(), TracerProvider()
         self.exporter, self.events = InMemorySpanExporter(), []
         self.provider.add_span_processor(SimpleSpanProcessor(self.exporter))
-        [example] = blocks("docs/observability.md")
+        [_, example] = blocks("docs/observability.md")
         names = await run_block(example, registry=self.registry, tracer_provider=self.provider)
         self._hook = names["on_event"]
         return self
@@ -149,15 +149,20 @@ async def test_nothing_private_is_in_events_labels_spans_logs_or_reprs(caplog):
     assert "OSError" in caplog.text and not seen.spans("turn")[1].status.is_ok
     assert "canary" not in everything.lower() and SECRET not in everything
     labels = {name for it in seen.registry.collect() for one in it.samples for name in one.labels}
-    assert labels == {"kind", "outcome", "reason", "source", "phase", "le"}
+    assert labels == {"kind", "outcome", "reason", "source", "phase", "le", "cause"} | (
+        labels & {"tenant"}
+    )
 
 
 def test_the_manual_lists_every_metric_and_event():
     page = (ROOT / "docs/observability.md").read_text(encoding="utf-8")
-    events, metrics = (
-        set(re.findall(r"^\| `(\w+)` \| [^`]", page.split(f"## {it}")[1].split("\n## ")[0], re.M))
-        for it in ("Events", "Metrics")
-    )
+
+    def listed(section):
+        cells = re.findall(r"^\| (`[^|]+)", page.split(f"## {section}")[1].split("\n## ")[0], re.M)
+        return set(re.findall(r"\w+", " ".join(cells)))
+
+    events, metrics = listed("Events"), listed("Metrics")
+    assert listed("Why did it miss?") - {"cause"} == set(Cause)
     Prometheus(registry := CollectorRegistry())
     names = {it.name + "_total" * (it.type == "counter") for it in registry.collect()}
     assert names == {f"voicecache_{name}" for name in metrics}

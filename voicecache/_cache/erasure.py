@@ -149,7 +149,7 @@ async def _scan(
             key = scanned.key
             if key.kind == kept.TRACE:
                 traces.add(scanned)
-            if key.kind in kept.UNCOUNTED or (dry_run and key in seen):
+            if key.kind == kept.TRACE or (dry_run and key in seen):
                 continue
             verdict = search.matches(scanned)
             if key.kind in _CONTENT:

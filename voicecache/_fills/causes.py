@@ -80,6 +80,8 @@ class Causes:
         #: Set where every miss has one cause.
         self.always: Explanation | None = None
         self._pending: set[asyncio.Task[None]] = set()
+        #: The misses of each key that is being looked into, and their times.
+        self._waiting: dict[Key, list[tuple[Miss, float]]] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
         # In the order of arrival, so that a miss is explained before its own fill leaves a trace.
         self._locks: weakref.WeakValueDictionary[Key, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -88,13 +90,16 @@ class Causes:
         """Emit a `miss` event, now or once the store has been asked."""
         if not self._core.settings.causes or not (miss.events.wanted or miss.events.tally):
             return
+        now = self._core.clock()
         if known := self.always or _BY_OUTCOME.get(miss.outcome):
-            report(miss.events, miss.key.kind, known, miss.text, **_lookup_of(miss))
+            _report(miss, known)
+        elif miss.key in self._waiting:
+            self._waiting[miss.key].append((miss, now))
         elif len(self._pending) >= MAX_PENDING:
-            busy = Explanation(Cause.UNKNOWN, "too many misses at once to look into")
-            report(miss.events, miss.key.kind, busy, miss.text, **_lookup_of(miss))
+            _report(miss, Explanation(Cause.UNKNOWN, "too many misses at once to look into"))
         else:
-            self._start(self._explain(miss, self._core.clock()))
+            self._waiting[miss.key] = [(miss, now)]
+            self._start(self._explain(miss, now))
 
     def remember(
         self,
@@ -135,9 +140,10 @@ class Causes:
             return
         vault, (created, expires) = self._core.vault, times
         shared, own = self._trace_keys(context, key, request)
+        beside = own._replace(topic=key.topic)  # asking by the entry's key would count as its use
         async with self._locks.setdefault(shared, asyncio.Lock()), self._turns:
             [found] = await vault.read_alone([own], [TRACE])
-            if found.fence is not fence and not await vault.unpurged(key, fence):
+            if found.fence is not fence and not await vault.unpurged(beside, fence):
                 return
             variant = Variant.of(key, request, created, expires)._replace(refused=refused)
             trace = with_variant(found.entry.value if found.entry else (), variant)
@@ -145,15 +151,18 @@ class Causes:
             await vault.put(own, TRACE, Entry(trace, created, ends), found.fence, events=SILENT)
 
     async def _explain(self, miss: Miss, when: float) -> None:
-        await asyncio.sleep(_DELAY)
-        if (request := miss.describe()) is None:
-            found = Explanation(Cause.UNKNOWN, "the request is too large to compare")
-        else:
-            shared, own = self._trace_keys(miss.context, miss.key, request)
-            async with self._locks.setdefault(shared, asyncio.Lock()), self._turns:
-                found = await self._find(miss, request, shared, own, when)
-        ago = max(0.0, self._core.clock() - when)
-        report(miss.events, miss.key.kind, found, miss.text, seconds=ago, **_lookup_of(miss))
+        try:
+            await asyncio.sleep(_DELAY)
+            if (request := miss.describe()) is None:
+                why = Explanation(Cause.UNKNOWN, "the request is too large to compare")
+            else:
+                shared, own = self._trace_keys(miss.context, miss.key, request)
+                async with self._locks.setdefault(shared, asyncio.Lock()), self._turns:
+                    why = await self._find(miss, request, shared, own, when)
+        finally:
+            misses = self._waiting.pop(miss.key)
+        for each, at in misses:
+            _report(each, why, max(0.0, self._core.clock() - at))
 
     async def _find(
         self, miss: Miss, request: Request, shared: Key, own: Key, when: float
@@ -205,7 +214,9 @@ class Causes:
     def _trace_keys(self, context: Context, key: Key, request: Request) -> tuple[Key, Key]:
         """Those of the tenant's trace, and of the trace in the scope of `key`."""
         digest = self._core.keys.digest((kept.TRACE, key.kind, key.tenant, request.about))
-        shared = Key(key.tenant, kept.TRACE, BLANK, request.topic or digest[:32], digest)
+        # Beside the entry, so on its node, unless its topic changes with every variant.
+        topic = digest[:32] if key.digest.startswith(key.topic) else key.topic
+        shared = Key(key.tenant, kept.TRACE, BLANK, topic, digest)
         if key.owner == BLANK:
             return shared, shared
         own = self._core.keys.digest((digest, context.subject, context.call))
@@ -217,8 +228,9 @@ def report(events: Events, kind: str, why: Explanation, text: str = "", **fields
     events.emit("miss", text, kind=kind, cause=why.cause, detail=why.detail, **fields)
 
 
-def _lookup_of(miss: Miss) -> dict[str, Any]:
-    return {"outcome": miss.outcome, "entry": entry_name(miss.key)}
+def _report(miss: Miss, why: Explanation, ago: float = 0.0) -> None:
+    kind, entry = miss.key.kind, entry_name(miss.key)
+    report(miss.events, kind, why, miss.text, outcome=miss.outcome, entry=entry, seconds=ago)
 
 
 def _became_of(

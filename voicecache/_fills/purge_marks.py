@@ -4,11 +4,15 @@ A mark has four hex digits of each topic or owner that was purged. Countless oth
 they identify nothing that was erased.
 """
 
+import asyncio
 import json
 import weakref
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
+from voicecache._model.errors import StoreError
+from voicecache._model.events import SILENT
 from voicecache._model.keys import BLANK, encode
 from voicecache._storage import kept
 from voicecache._storage.vault import Codec, Entry, Fence, Vault
@@ -55,16 +59,24 @@ class PurgeMarks:
         [found] = await vault.read_alone([key], [_MARKS])
         marks = [it for it in (found.entry.value if found.entry else ()) if it.ends > now]
         marks = [*marks, PurgeMark(now, (owner or "")[:_DIGITS], short)][-MAX_MARKS:]
-        await vault.put(key, _MARKS, Entry(marks, now, max(it.ends for it in marks)), found.fence)
+        entry = Entry(marks, now, max(it.ends for it in marks))
+        await vault.put(key, _MARKS, entry, found.fence, events=SILENT)
         self._read.clear()
 
     async def latest(self, key: Key, fence: Fence) -> PurgeMark | None:
         """The latest mark that covers a key, which was read under `fence`."""
         now, known = self._vault.clock(), self._read.get(fence)
         if known is None or now - known[0] >= _REREAD_SECONDS:
-            [found] = await self._vault.read([_key(key.tenant)], [_MARKS])
-            known = self._read[fence] = now, found.entry.value if found.entry else []
+            known = self._read[fence] = now, await self._stored(_key(key.tenant))
         return next((it for it in reversed(known[1]) if it.ends > now and it.covers(key)), None)
+
+    async def _stored(self, key: Key) -> list[PurgeMark]:
+        """Not as a lookup: a silent node would open breakers that no caller has needed to."""
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(self._vault.store.lookup_timeout):
+                [record] = await self._vault.records.read([key])
+            return _MARKS.decode(bytes(record.body)) if record else []
+        return []
 
 
 def _key(tenant: str) -> Key:

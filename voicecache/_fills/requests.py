@@ -13,7 +13,7 @@ _INSTRUCTING = ("system", "developer")
 
 
 def speech_parts(
-    context: Context, text: str, topic: str, options: Mapping[str, object], **parts: object
+    context: Context, text: str, options: Mapping[str, object], **parts: object
 ) -> Request:
     """`options` are a service's own. Its vendor's names for the voice and language are known."""
 
@@ -26,7 +26,7 @@ def speech_parts(
         "voice_settings": context.voice_settings,
         "policy": context.policy_revision,
     }
-    return Request(text, common | parts, topic)
+    return Request(text, common | parts)
 
 
 def access_parts(context: Context, revision: object) -> dict[str, object]:

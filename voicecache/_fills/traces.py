@@ -54,8 +54,6 @@ class Request:
     about: object
     #: Named as in `_PARTS`. The instructions are text.
     parts: Mapping[str, object]
-    #: Its trace's topic, where that must be the entry's.
-    topic: str = ""
 
 
 class Variant(NamedTuple):

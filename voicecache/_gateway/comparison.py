@@ -23,7 +23,7 @@ def describer(context: Context, exchange: Exchange) -> Describe:
         return lambda: None
     upstream = exchange.upstream.identity
     if exchange.kind == "speech":
-        return partial(_speech, context, upstream, exchange.body, exchange.keys[0].topic)
+        return partial(_speech, context, upstream, exchange.body)
     return lambda: model_parts(context, upstream, as_chat(parsed(exchange.body)), exchange.text)
 
 
@@ -35,13 +35,13 @@ def as_chat(fields: Mapping[str, Any]) -> dict[str, Any]:
     return keyed | {"messages": without_call_ids(input_items(fields), ("id", "call_id"))}
 
 
-def _speech(context: Context, upstream: object, body: bytes, topic: str) -> Request:
+def _speech(context: Context, upstream: object, body: bytes) -> Request:
     fields = _keyed(parsed(body))
     text, model = fields.pop("input"), fields.pop("model")
     rate = [fields.pop(name, None) for name in _FORMAT]
     settings = {name: it for name, it in fields.items() if name not in ("voice", "language")}
     return speech_parts(
-        context, text, topic, fields, rate=rate, revision=[upstream, model], voice_settings=settings
+        context, text, fields, rate=rate, revision=[upstream, model], voice_settings=settings
     )
 
 

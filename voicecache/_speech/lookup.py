@@ -302,11 +302,8 @@ class SpeechLookup:
 
     def _describe(self, text: str) -> Request:
         context, rate = self.context, (self.format.rate, self.format.encoding)
-        topic = self.core.keys.text_topic(context.tenant, fold(text, context.locale))
         options = self.options or {}
-        return speech_parts(
-            context, fold(text, "en"), topic, options, rate=rate, revision=self.revision
-        )
+        return speech_parts(context, fold(text, "en"), options, rate=rate, revision=self.revision)
 
     @property
     def track_record(self) -> Key:

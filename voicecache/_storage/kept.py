@@ -14,12 +14,18 @@ SWITCH = "switch"
 WITHDRAWAL = "withdrawal"
 #: A tenant's table of pinned phrases, their renderings, and the recordings that replace some.
 PINS, PINNED_SPEECH, RECORDING = "pins", "pinned", "recording"
-KINDS = (SWITCH, WITHDRAWAL, PINS, PINNED_SPEECH, RECORDING)
+SAVINGS = "savings"
+KINDS = (SWITCH, WITHDRAWAL, PINS, PINNED_SPEECH, RECORDING, SAVINGS)
 
 #: The list of a tenant's shared speech.
 CATALOG = "catalog"
 #: These kinds are shared speech where they have no owner, and otherwise private speech.
 SPEECH_KINDS = ("speech", "opening", CATALOG)
+
+#: What explains a miss.
+TRACE, PURGE_MARKS = "trace", "purged"
+#: Records about entries. They take room and are purged, but no count of entries includes them.
+UNCOUNTED = (CATALOG, TRACE, PURGE_MARKS, SAVINGS)
 
 #: The one key that is the same under every secret.
 JOURNAL = Key("0" * 32, SWITCH, BLANK, BLANK, "0" * 64)

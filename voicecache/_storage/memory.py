@@ -62,7 +62,7 @@ class MemoryStore:
             self._fences[selection.tenant] = secrets.token_bytes(16)
             for key in doomed:
                 self._discard(key)
-        return len(doomed)
+        return sum(key.kind not in kept.UNCOUNTED for key in doomed)
 
     async def scan(self, selector: Selector) -> AsyncIterator[Sequence[tuple[Key, bytes]]]:
         self._sweep()

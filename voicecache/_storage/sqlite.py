@@ -28,7 +28,7 @@ from voicecache._storage.database import (
     transaction,
 )
 from voicecache._storage.envelope import STAMP
-from voicecache._storage.kept import KINDS, is_private_speech, is_shared_speech
+from voicecache._storage.kept import KINDS, UNCOUNTED, is_private_speech, is_shared_speech
 from voicecache._storage.lru import ENTRY_OVERHEAD, PROTECTED_SHARE
 from voicecache._storage.selection import Selection
 from voicecache.ports import Key, Selector, Usage
@@ -114,7 +114,7 @@ class SqliteStore:
     async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
         selection, now = Selection(selectors), self._clock()
         doomed = await self._run(self._writes, _matches, selection)
-        count = sum(expires > now for expires in doomed.values())
+        count = _counted(doomed, now)
         if dry_run:
             return count
         await self.delete(list(doomed))
@@ -336,7 +336,11 @@ def _finish_purge(db: Connection, selection: Selection, now: float) -> int:
         late = _matches(db, selection)
         db.executemany(_DELETE, late)
         db.execute("REPLACE INTO fence VALUES (?, randomblob(16))", (selection.tenant,))
-    return sum(expires > now for expires in late.values())
+    return _counted(late, now)
+
+
+def _counted(expiries: Mapping[Key, float], now: float) -> int:
+    return sum(expires > now and key.kind not in UNCOUNTED for key, expires in expiries.items())
 
 
 def _checkpoint(db: Connection, mode: str) -> bool:

@@ -197,12 +197,14 @@ class Vault:
         entry: Entry[V],
         fence: Fence | None,
         origin: Origin | None = None,
+        *,
+        events: Events | None = None,
     ) -> bool:
         """Store unless a purge came since the read that gave `fence`. Never raises."""
         if fence is None or fence.void:
             return False
         body, sent = codec.encode(entry.value), self._monotonic()
-        stored = await self._put(key, body, entry, fence.token, origin)
+        stored = await self._put(key, body, entry, fence.token, origin, events)
         if stored and not fence.void:
             fence.confirmed = max(fence.confirmed, sent)
             if codec.keep:
@@ -347,6 +349,7 @@ class Vault:
         entry: Entry[Any],
         token: bytes | None,
         origin: Origin | None = None,
+        events: Events | None = None,
     ) -> bool:
         ttl = entry.expires - self.clock()
         if ttl <= 0:
@@ -356,7 +359,7 @@ class Vault:
         self.journal.attend(len(sealed))
         stored = await self.store.put(key, sealed, ttl, token)
         outcome = "unavailable" if stored is None else "stored" if stored else "refused"
-        self._events.emit(
+        (events or self._events).emit(
             "store", kind=key.kind, outcome=outcome, entry=key.digest[:12], amount=len(sealed)
         )
         return bool(stored)

@@ -131,9 +131,9 @@ class ToolCache:
             if fresh and not is_error(json.loads(entry.value)):  # format 1 stored errors too
                 return _result(slot, entry, ttl, Source.HIT)
             slot.reject(Lookup.EXPIRED)
-        if (own := slot.key) is not None:
+        if slot.key is not None:
             slot.describe = lambda: Request(
-                [name, keyed], access_parts(context, revision) | {"epoch": epoch}, own.topic
+                [name, keyed], access_parts(context, revision) | {"epoch": epoch}
             )
             slot.missed(text=name)
 

@@ -129,7 +129,8 @@ class RedisStore:
         doomed = Selection(selectors)
         with store_errors():
             if dry_run:
-                return len({key async for keys in self._matches(doomed) for key in keys})
+                found = {key async for keys in self._matches(doomed) for key in keys}
+                return sum(key.kind not in kept.UNCOUNTED for key in found)
             count = 0
             for _ in range(PURGE_ATTEMPTS):
                 deleted, complete = await self._purge_once(doomed)
@@ -219,7 +220,8 @@ class RedisStore:
             # A slot that moves from a node not yet scanned to one already scanned is missed once.
             for _ in range(2 if isinstance(self._servers, Cluster) else 1):
                 async for keys in self._matches(doomed):
-                    count += sum(await self._for_each("UNLINK", keys))
+                    gone = zip(keys, await self._for_each("UNLINK", keys), strict=True)
+                    count += sum(it for key, it in gone if key.kind not in kept.UNCOUNTED)
                     if loop.time() - renewed > PURGE_LEASE / 3:
                         held &= await self._mark(doomed.tenant, "renew", line)
                         renewed = loop.time()
