@@ -32,18 +32,20 @@ def stats(
         fields = {**total._asdict(), "kinds": each, "sharing": sharing, "savings": rows}
         print(json.dumps(fields, indent=2))
         return
-    print(f"{'kind':<12}{'entries':>12}{'bytes':>18}")
-    for kind, usage in [*kinds.items(), ("total", total)]:
-        print(f"{kind:<12}{usage.entries:>12,}{usage.bytes:>18,}")
-    print(f"Sharing is {'on' if sharing else 'off'}.")
     for its in savings:
-        print("", *_table(its), sep="\n")
+        print(*_table(its), "", sep="\n")
     if savings:
-        print("\n* Estimates. Each figure is less what working ahead wasted.")
+        print("* Estimates. Each figure is less what working ahead wasted.")
         if savings[0][0].money is None:
             print("For money, set speech_price, input_price or output_price under [cache].")
     elif tenant is not None:
         print(f"No savings are recorded for {tenant!r} in {days} {'day' if days == 1 else 'days'}.")
+    if savings or tenant is not None:
+        print()
+    print(f"{'kind':<12}{'entries':>12}{'bytes':>18}")
+    for kind, usage in [*kinds.items(), ("total", total)]:
+        print(f"{kind:<12}{usage.entries:>12,}{usage.bytes:>18,}")
+    print(f"Sharing is {'on' if sharing else 'off'}.")
 
 
 async def _read(

@@ -18,6 +18,11 @@ T = TypeVar("T")
 SECRET = "a synthetic secret, for simulations only"
 
 
+def _awaited_by(key: Key) -> str:
+    """The tenant whose steps may be timed by an operation on the key."""
+    return "" if key.kind in kept.UNCOUNTED else key.tenant
+
+
 class SimulatedServer:
     def __init__(self, stage: Stage) -> None:
         self._max_bytes = stage.log.settings.store_bytes
@@ -66,7 +71,7 @@ class SimulatedConnection:
         fault = self._begin("read", keys[0].kind)
         server = self._server
         values, fence = await self._trip(
-            "store read", keys[0].tenant, fault, lambda: server.entries.get(keys)
+            "store read", _awaited_by(keys[0]), fault, lambda: server.entries.get(keys)
         )
         if fault.fault == "corrupts":
             values = [value and self._damaged(value) for value in values]
@@ -74,7 +79,9 @@ class SimulatedConnection:
 
     async def touch(self, key: Key) -> bytes:
         fault, server = self._begin("touch", key.kind), self._server
-        return await self._trip("store read", key.tenant, fault, lambda: server.entries.touch(key))
+        return await self._trip(
+            "store read", _awaited_by(key), fault, lambda: server.entries.touch(key)
+        )
 
     async def put(self, key: Key, value: bytes, *, ttl: float, fence: bytes | None) -> bool:
         async def put() -> bool:
@@ -88,7 +95,9 @@ class SimulatedConnection:
                 self._log.windows["fill refused by the fence"] += 1
             return stored
 
-        return await self._trip("store write", key.tenant, self._begin("write", key.kind), put)
+        return await self._trip(
+            "store write", _awaited_by(key), self._begin("write", key.kind), put
+        )
 
     async def purge(self, *selectors: Selector, dry_run: bool = False) -> int:
         return await self._trip(
@@ -112,8 +121,9 @@ class SimulatedConnection:
 
     def _begin(self, name: str, kind: str) -> ScenarioStep:
         self._log.operations.append(Operation(name, kind, self._log.now()))
-        # The sharing switch is polled on a timer, and must not use up a fault meant for a turn.
-        fault = self._stage.fault("store", self._callers, counts=kind != "switch")
+        # These are read and written behind the calls, and must not use up a fault meant for a turn.
+        behind = kind == kept.SWITCH or kind in kept.UNCOUNTED
+        fault = self._stage.fault("store", self._callers, counts=not behind)
         if fault.fault in ("slow", "fails"):
             self._log.outages.append((self._process, self._log.now()))
         elif fault.fault in ("forgets", "evicts", "rolls back"):
