@@ -19,7 +19,7 @@ SECRET = "a synthetic secret, for simulations only"
 
 
 def _awaited_by(key: Key) -> str:
-    """The tenant whose steps may be timed by an operation on the key."""
+    """The tenant that waits for an operation on the key, if any. No step is timed by another."""
     return "" if key.kind in kept.UNCOUNTED else key.tenant
 
 
@@ -142,12 +142,13 @@ class SimulatedConnection:
         Those are the worst cases: the oldest answer, and the latest change.
         """
         stage, callers = self._stage, self._by_tenant.get(tenant, ())
+        reads, point = point == "store read", point if tenant else "store upkeep"
         if not self._server.started:
             return await operate()
         if fault.fault == "fails":
             await stage.take(point, callers, stage.world.store, fault)
             raise Injected("the store failed")
-        if point == "store read":
+        if reads:
             result = await operate()
             await stage.take(point, callers, stage.world.store, fault)
             return result
