@@ -242,6 +242,8 @@ def a_reply_starts_after_its_hit_has_expired(real, self, *args):
 @mutant(1, ToolCache, "write", "tools/barge-in-just-before-the-write")
 def no_gate_just_before_a_write(real, self, *args, gate, **options):
     class Passed:
+        _events = gate._events
+
         async def admit(self, action):
             pass
 
