@@ -95,6 +95,8 @@ def difference(wanted: Variant, trace: Sequence[Variant]) -> Explanation | None:
     if not compared:
         return None
     names, nearest = min(compared, key=lambda pair: len(pair[0]))
+    if not _IN_REVISION.isdisjoint(names):
+        names = [name for name in names if name != "revision"]
     if names == ["epoch"]:
         return Explanation(Cause.INVALIDATED, "a write or an invalidation came since it was stored")
     phrases = []
@@ -108,8 +110,7 @@ def difference(wanted: Variant, trace: Sequence[Variant]) -> Explanation | None:
 
 
 def _differing(one: Variant, other: Variant) -> list[str]:
-    names = [name for name in _PARTS if one.parts.get(name) != other.parts.get(name)]
-    return [name for name in names if name != "revision" or _IN_REVISION.isdisjoint(names)]
+    return [name for name in _PARTS if one.parts.get(name) != other.parts.get(name)]
 
 
 def _first_other_line(one: str, other: str) -> int | None:

@@ -1,0 +1,1 @@
+from tests.stores.conftest import shared_url  # noqa: F401
