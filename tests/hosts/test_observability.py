@@ -134,8 +134,10 @@ KEEPS_DIFFERING = ("request", "line 2 of the system prompt keeps differing")
 
 async def test_pipecat_names_the_time_in_a_system_prompt(rig):
     for minute in range(3):
-        line = Line(rig.cache, rig.vendors, subject=str(minute)).with_llm(standalone=True)
-        line.llm._settings.system_instruction = f"Be brief.\nIt is 9:0{minute}."
+        line, prompt = Line(rig.cache, rig.vendors, subject=str(minute)), f"Be brief.\n9:0{minute}"
+        settings = OpenAILLMService.Settings(model="chat", system_instruction=prompt)
+        llm = OpenAILLMService(api_key="test", base_url=rig.vendors.url + "/v1", settings=settings)
+        line.llm = line.call.llm(llm, revision="1", standalone=True)
         async with line.running():
             await line.ask("hours")
         await rig.cache.flush()
