@@ -7,6 +7,7 @@ for everyone. docs/benchmarks.md says where each corpus comes from.
 import argparse
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -51,8 +52,67 @@ def assistant(repository: Path) -> Iterator[Record]:
         yield {"call": dialog["dialogue_id"], "messages": _messages(dialog["turns"], "utterance")}
 
 
+_PLACEHOLDER = re.compile(r"(\S+?)_(phone|address|post_code)\b")
+_STREETS = ("Regent Street", "Mill Road", "Hills Road", "Bridge Street", "Newmarket Road")
+
+
+def restaurant(repository: Path) -> Iterator[Record]:
+    """DSTC2, from dialog bAbI task 6. A blank line ends a call, and each line has a number."""
+    for path in sorted(repository.rglob("dialog-babi-task6-dstc2-trn.txt"))[:1]:
+        for number, call in enumerate(path.read_text(encoding="utf-8").strip().split("\n\n")):
+            lines = [line.partition(" ")[2] for line in call.splitlines()]
+            yield {"call": f"restaurant-{number}", "messages": _restaurant_messages(lines)}
+
+
+def _restaurant_messages(lines: list[str]) -> list[Record]:
+    """A line is the caller's words, a tab and the reply, or else a fact that a lookup found."""
+    messages: list[Record] = []
+    found: list[str] = []
+    for line in lines:
+        heard, tab, reply = line.partition("\t")
+        if not tab:
+            if (name := line.split()[0]) not in (*found, "api_call"):
+                found.append(name)
+                messages[-1]["content"] = json.dumps(found[:5])
+            continue
+        if heard != "<SILENCE>":
+            messages.append({"role": "user", "content": heard})
+        if not reply.startswith("api_call"):
+            messages.append({"role": "assistant", "content": _as_written(reply)})
+            continue
+        wanted = zip(("food", "area", "price"), reply.split()[1:], strict=False)
+        arguments = json.dumps({name: it for name, it in wanted if not it.startswith("R_")})
+        function = {"name": "find_restaurants", "arguments": arguments}
+        call = {"id": f"call_{len(messages)}", "type": "function", "function": function}
+        messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": "[]"})
+        found = []
+    return messages
+
+
+def _as_written(reply: str) -> str:
+    """The source has a space before each stop, and placeholders for a restaurant's details."""
+    text = _PLACEHOLDER.sub(_made_up, reply).replace("_", " ")
+    text = re.sub(r" (?=[,.?!])", "", " ".join(text.split()))
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
+
+
+def _made_up(placeholder: re.Match[str]) -> str:
+    number = int(hashlib.sha256(placeholder[1].encode()).hexdigest(), 16)
+    return {
+        "phone": f"01632 96{number % 10_000:04}",
+        "address": f"{number % 190 + 1} {_STREETS[number % 5]}",
+        "post_code": f"CB{number % 5 + 1} {number % 9 + 1}AB",
+    }[placeholder[2]]
+
+
 #: Each corpus, and how many of its calls are kept.
-CORPORA = {"coffee": (coffee, None), "airline": (airline, None), "assistant": (assistant, 3000)}
+CORPORA = {
+    "coffee": (coffee, None),
+    "airline": (airline, None),
+    "assistant": (assistant, 3000),
+    "restaurant": (restaurant, None),
+}
 
 
 def main() -> None:

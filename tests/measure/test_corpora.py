@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -70,3 +71,23 @@ def test_a_download_becomes_calls(tmp_path, corpus, file, record, names):
         ("user", "Hi"),
         ("assistant", "Hello."),
     ]
+
+
+def test_the_restaurant_calls_get_lookups_and_made_up_details(tmp_path):
+    (tmp_path / "dialog-babi-task6-dstc2-trn.txt").write_text(
+        "1 <SILENCE>\tHello , welcome .\n"
+        "2 cheap thai food\tapi_call thai R_location cheap\n"
+        "3 red_door R_phone red_door_phone\n"
+        "4 red_door R_rating 3\n"
+        "5 <SILENCE>\tred_door is on red_door_address\n\n"
+        "1 any\tapi_call R_cuisine R_location R_price\n"
+        "2 api_call no result\n"
+        "3 bye\t you are welcome\n\n"
+    )
+    assert run("corpora.py", "restaurant", tmp_path, tmp_path / "calls.jsonl").returncode == 0
+    first, second = sorted(read_calls(tmp_path / "calls.jsonl"), key=lambda call: call.id)
+    hello, _, lookup, result, reply = first.messages
+    assert (hello.content, result.content) == ("Hello, welcome.", '["red_door"]')
+    assert json.loads(lookup.tool_calls[0].arguments) == {"food": "thai", "price": "cheap"}
+    assert re.fullmatch(r"Red door is on \d+ \w+ (Road|Street)\.", reply.content)
+    assert [it.content for it in second.messages] == ["any", "", "[]", "bye", "You are welcome."]

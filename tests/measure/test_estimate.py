@@ -6,6 +6,8 @@ from typer.testing import CliRunner
 from voicecache import InputError
 from voicecache._cli import build
 from voicecache._measure.estimate import Prices, estimate
+from voicecache._measure.estimate_report import described
+from voicecache._measure.runtime.options import ModelledTimes
 from voicecache._measure.transcripts import RecordedCall
 from voicecache.ports import Message, ToolCall
 
@@ -55,7 +57,72 @@ def test_warm_calls_fill_the_cache_but_are_not_counted():
 
 def test_a_response_is_reused_by_the_same_subject_after_the_same_history():
     calls = [call("a", "One.", "Two."), call("a", "Other.", "Two."), call("b", "One.", "Two.")]
-    assert estimate(calls)["responses"] == {"steps": 6, "reused": 1, "reused_if_standalone": 2}
+    found = estimate(calls)["responses"]
+    assert (found["steps"], found["reused"], found["reused_if_standalone"]) == (6, 1, 2)
+
+
+def looking_up(subject, tool="get_hours", tenant="", prompt=()):
+    messages = (
+        *(Message(role="system", content=it) for it in prompt),
+        Message(role="assistant", content="Hello."),
+        Message(role="user", content="Are you open?"),
+        Message(role="assistant", tool_calls=(ToolCall(name=tool, arguments="{}", id="1"),)),
+        Message(role="tool", content="six", tool_call_id="1"),
+        Message(role="assistant", content="We are open until six."),
+    )
+    return RecordedCall(id="", subject=subject, tenant=tenant, messages=messages)
+
+
+@pytest.mark.parametrize("subject", [str, lambda _: "the same"])
+def test_tenants_share_nothing(subject):
+    found = estimate([looking_up(subject(it), tenant=str(it)) for it in range(16)], ahead=1)
+    assert (found["tenants"], found["subjects"]) == (16, 16)
+    assert found["characters_reused"] == found["turns_started_from_cache"] == 0
+    assert found["responses"]["reused_if_standalone"] == found["waiting"]["saved_ms"] == 0
+    assert found["tools"]["get_hours"]["reused_in_tenant"] == 0
+    assert found["ahead"]["begun"]["before_speech"] == 0
+
+
+def test_each_tenant_shares_among_its_own_callers():
+    found = estimate([looking_up(str(it), tenant=str(it % 2)) for it in range(16)])
+    assert found["characters_reused"] == 10 / 16
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reused", "said"),
+    [
+        (lambda _: [], 3, "4 of these calls do not show theirs"),
+        (lambda _: ["Be brief."], 3, "Different prompts in these calls: 1"),
+        (lambda it: [f"The caller is {it}."], 0, "Different prompts in these calls: 4"),
+    ],
+)
+def test_the_standalone_saving_says_what_it_assumes_of_the_prompt(prompt, reused, said):
+    found = estimate([looking_up(it, prompt=prompt(it)) for it in "abcd"])
+    assert found["responses"]["reused_if_standalone"] == reused
+    assert any(said in block for block in described(found))
+
+
+@pytest.mark.parametrize(("tool", "saved"), [("get_hours", 10), ("book", 0)])
+def test_the_waiting_saved_follows_the_latencies(tool, saved):
+    times = ModelledTimes(model_ms=1000, voice_ms=100, tool_ms=20)
+    found = estimate([looking_up("a", tool)] * 2, times=times, warm_calls=1)["waiting"]
+    assert (found["turns"], found["uncached_ms"]) == (2, (100 + 2120) / 2)
+    assert found["saved_ms_by_cache"] == {"speech": 100, "responses": 1000, "tools": saved}
+    assert found["saved_ms"] == 1100 + saved
+
+
+@pytest.mark.parametrize(
+    ("slow", "change", "saved"),
+    [
+        ("voice_ms", "speech", 9000),
+        ("tool_ms", "shared_tools", 4500),
+        ("model_ms", "standalone", 4500),
+    ],
+)
+def test_the_best_change_is_the_one_that_spares_the_slowest_part(slow, change, saved):
+    calls = [looking_up(it) for it in "abcd"]
+    best = estimate(calls, warm_calls=3, times=ModelledTimes(**{slow: 9000}))["changes"]
+    assert (len(best), best[0]["change"], best[0]["saved_ms"]) == (2, change, saved)
 
 
 def test_a_tool_call_is_reused_only_while_its_result_stays_the_same():
@@ -106,6 +173,11 @@ def test_a_phrase_reaches_the_terminal_as_text(tmp_path):
     shown = run(tmp_path, "[/bold] Hi\x1b]0 :smile:", "--speech-price", "50").stdout
     assert r"[/bold] Hi\x1b]0 :smile:" in shown
     assert "40.0%" in shown
+
+
+def test_the_report_ends_with_what_would_gain_most(tmp_path):
+    shown = " ".join(run(tmp_path, "Hello.", "--voice-ms", "500").stdout.split())
+    assert shown.endswith("1. Put the voice behind the speech cache. That saves 200 ms a turn.")
 
 
 def test_a_price_must_be_finite(tmp_path):

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from voicecache import InputError
-from voicecache._measure import transcripts
-from voicecache._measure.transcripts import read_calls
+from voicecache._measure.transcripts import json_values, read_calls
 
 HELLO = {"call": "a", "messages": [{"role": "assistant", "content": "Hello."}]}
 
@@ -34,7 +33,7 @@ def test_chat_lines_as_exports_write_them(tmp_path):
         json.dumps({"messages": HELLO["messages"]}),
     ]
     calls = read(tmp_path, "\ufeff" + "\r\n".join(lines), name="export.txt")
-    assert summary(calls) == [("7", "ann", ["Found it."]), ("line 3", "line 3", ["Hello."])]
+    assert summary(calls) == [("7", "ann", ["Found it."]), ("unnamed 2", "unnamed 2", ["Hello."])]
     system, user, proposal, result, _ = calls[0].messages
     assert (system.role, user.content, result.tool_call_id) == ("system", "Hi", "c1")
     assert json.loads(proposal.tool_calls[0].arguments) == {"order": 7}
@@ -44,7 +43,7 @@ def test_chat_lines_as_exports_write_them(tmp_path):
     ("line", "cause"),
     [
         ('{"messages": [{"content": "a private word', "not JSON"),
-        ('["a private word"]', "one call on each line"),
+        ('["a private word"]', "not a known transcript"),
         ('{"messages": "a private word"}', '"messages" must be a list'),
         ('{"messages": ["a private word"]}', "message 1: expected an object"),
         ('{"messages": [{"content": "a private word"}]}', "role is missing"),
@@ -66,7 +65,7 @@ def test_a_bad_line_is_named_and_not_repeated(tmp_path, line, cause):
 
 
 def test_chat_lines_are_read_one_at_a_time_up_to_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(transcripts, "MAX_LINE", 100)
+    monkeypatch.setattr(json_values, "MAX_CALL", 100)
     path = tmp_path / "calls.jsonl"
     path.write_text(f"{json.dumps(HELLO)}\n{'x' * 200}")
     calls = read_calls(path)

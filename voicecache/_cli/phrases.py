@@ -94,11 +94,21 @@ class _Tally:
 
 
 def most_repeated(
-    calls: Iterable[RecordedCall], *, locale: str, clauses: bool, subjects: int, top: int
+    calls: Iterable[RecordedCall],
+    *,
+    tenant: str,
+    locale: str,
+    clauses: bool,
+    subjects: int,
+    top: int,
 ) -> list[str]:
-    """The agent's commonest pieces, among those that enough distinct subjects were told."""
-    tallies: dict[str, _Tally] = {}
+    """The agent's commonest pieces, among those that enough distinct subjects were told.
+
+    Where the calls are of several tenants, only those of `tenant` count.
+    """
+    by_tenant: dict[str, dict[str, _Tally]] = {}
     for call in calls:
+        tallies = by_tenant.setdefault(call.tenant, {})
         for reply in call.replies:
             for clause in segment(reply, clauses=clauses, locale=locale):
                 if speakable(text := clause.standalone):
@@ -106,5 +116,8 @@ def most_repeated(
                     tally.times += 1
                     if len(tally.subjects) < subjects:
                         tally.subjects.add(call.subject)
+    if tenant not in by_tenant and len(by_tenant) > 1:
+        raise InputError("the transcripts are of several tenants, and --tenant is none of them")
+    tallies = by_tenant.get(tenant, next(iter(by_tenant.values()), {}))
     common = [tally for tally in tallies.values() if len(tally.subjects) >= subjects]
     return [tally.text for tally in sorted(common, key=lambda tally: -tally.times)[:top]]

@@ -19,23 +19,37 @@ _CODE_FENCE = "```"
 _SAVE_AGAIN = "save it again as UTF-8"
 
 
+class NoHeader(InputError):
+    """The file is not a table of the kind that was asked for."""
+
+
 def read_text(path: Path, limit: int = MAX_FILE) -> str:
     return "".join(read_lines(path, limit, limit))
 
 
 def read_lines(path: Path, longest: int, limit: float = math.inf) -> Iterator[str]:
-    """The lines of a UTF-8 file, with or without a byte-order mark, with any line ending."""
+    for number, line in enumerate(read_pieces(path, longest + 1, limit), 1):
+        if len(line) > longest:
+            raise InputError(f"{path}, line {number}: over {longest:,} characters long")
+        yield line
+
+
+def read_pieces(path: Path, longest: int, limit: float = math.inf) -> Iterator[str]:
+    """The lines of a UTF-8 file, with or without a byte-order mark, with any line ending.
+
+    A line that is longer than `longest` comes in several pieces.
+    """
     try:
         with path.open(encoding="utf-8-sig") as file:
             size, read = path.stat().st_size, 0  # a pipe's size shows only as it is read
-            for number, line in enumerate(iter(partial(file.readline, longest + 1), ""), 1):
-                if max(size, read := read + len(line)) > limit:
+            number = 1
+            for piece in iter(partial(file.readline, longest), ""):
+                if max(size, read := read + len(piece)) > limit:
                     raise InputError(f"{path}: larger than the limit of {limit:,} bytes")
-                if len(line) > longest:
-                    raise InputError(f"{path}, line {number}: over {longest:,} characters long")
-                if "\0" in line:
+                if "\0" in piece:
                     raise InputError(f"{path}, line {number}: a NUL character; {_SAVE_AGAIN}")
-                yield line
+                yield piece
+                number += piece.endswith("\n")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; {_SAVE_AGAIN}") from None
     except OSError as error:
@@ -119,7 +133,7 @@ def _find_header(
                     if at >= 0 and header.count(header[at]) > 1:
                         raise InputError(f"{path}, line {number}: two columns are headed {name}")
                 return number, separator, header
-    raise InputError(f"{path}: no header row with the columns {', '.join(required)}")
+    raise NoHeader(f"{path}: no header row with the columns {', '.join(required)}")
 
 
 def _places(header: list[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:

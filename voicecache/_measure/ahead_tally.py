@@ -1,9 +1,10 @@
 """What working ahead would gain and spend on recorded calls, by the product's own choices.
 
-A transcript holds no times, so those are the benchmark's: a partial transcript follows each word.
+A transcript holds no times, so those are modelled: a partial transcript follows each word.
 """
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from voicecache._call.ahead.preparation import MAX_STEPS
@@ -17,8 +18,10 @@ from voicecache._measure.runtime.dialogue import RecordedTool, RecordedTurn, dia
 from voicecache._measure.runtime.options import ModelledTimes
 from voicecache._measure.tables import ReportTable
 from voicecache._measure.transcripts import RecordedCall
+from voicecache._model.errors import InputError
 
-_TIMES = ModelledTimes()
+#: Each has a guesser of its own, of a quarter of a megabyte.
+MAX_TENANTS = 1000
 #: When a turn's reply was begun, the earliest first.
 _BEGUN = {
     "before_speech": "Before the caller spoke",
@@ -44,17 +47,25 @@ class _Prepared(NamedTuple):
     steps: int
 
 
-class AheadTally:
-    """One tenant, whose counts start empty."""
+@dataclass(slots=True)
+class _Tenant:
+    guesser: Guesser = field(default_factory=Guesser)
+    credit: float = FIRST_CREDIT
+    #: A wrong guess is taken to get the reply of the turn before, with its steps.
+    other_steps: int = 1
 
-    def __init__(self, ahead: float, *, locale: str, share_after: int) -> None:
-        self._guesser = Guesser()
+
+class AheadTally:
+    """Each tenant starts knowing nothing."""
+
+    def __init__(
+        self, ahead: float, *, locale: str, share_after: int, times: ModelledTimes
+    ) -> None:
+        self.tenants: defaultdict[str, _Tenant] = defaultdict(_Tenant)
+        self._times = times
         self._ahead = ahead
         self._share_after = share_after
         self._wording = Wording(locale, {}, {})
-        self._credit = FIRST_CREDIT
-        #: A wrong guess is taken to get the reply of the turn before, with its steps.
-        self._other_steps = 1
         self.reset()
 
     def reset(self) -> None:
@@ -62,14 +73,17 @@ class AheadTally:
         self._counts = AheadCounts(dict.fromkeys(_BEGUN, 0))
 
     def add(self, subject: int, call: RecordedCall) -> None:
+        tenant = self.tenants[call.tenant]
+        if len(self.tenants) > MAX_TENANTS:
+            raise InputError(f"--ahead takes at most {MAX_TENANTS:,} tenants; lower --calls")
         recorded, speaker = dialogue(call), Speaker(str(subject), self._share_after, repr)
         said, before = recorded.greeting, ""
         for turn in recorded.turns:
             chooser = Chooser(self._wording)
             chooser.follow(said, before)
-            self._settle(turn, self._listen(chooser, turn))
-            self._guesser.learn(chooser.lesson(turn.words), speaker)
-            said, before, self._other_steps = turn.steps[-1].text, turn.words, _steps_ahead(turn)
+            self._settle(tenant, turn, self._listen(tenant, chooser, turn))
+            tenant.guesser.learn(chooser.lesson(turn.words), speaker)
+            said, before, tenant.other_steps = turn.steps[-1].text, turn.words, _steps_ahead(turn)
 
     def figures(self) -> Figures:
         counts = self._counts
@@ -84,40 +98,65 @@ class AheadTally:
             "modelled_saved_ms": round(counts.saved_ms / max(turns, 1)),
         }
 
-    def _listen(self, chooser: Chooser, turn: RecordedTurn) -> dict[Words, _Prepared]:
+    def _listen(
+        self, tenant: _Tenant, chooser: Chooser, turn: RecordedTurn
+    ) -> dict[Words, _Prepared]:
         words, right = turn.words.split(), self._same(turn.words)
         prepared: dict[Words, _Prepared] = {}
         for heard in range(len(words) + 1):
             chooser.hear(" ".join(words[:heard]), final=heard == len(words))
-            for text, chance in chooser.choose(self._guesser, self._credit):
+            for text, chance in chooser.choose(tenant.guesser, tenant.credit):
                 if (same := self._same(text)) in prepared:
                     continue
-                wanted, paid = _steps_ahead(turn) if same == right else self._other_steps, 0
-                while paid < wanted and chooser.admits(self._credit, chance):
-                    self._credit, paid = self._credit - 1, paid + 1
+                wanted, paid = _steps_ahead(turn) if same == right else tenant.other_steps, 0
+                while paid < wanted and chooser.admits(tenant.credit, chance):
+                    tenant.credit, paid = tenant.credit - 1, paid + 1
                 if paid:
                     prepared[same] = _Prepared(heard, paid)
         return prepared
 
-    def _settle(self, turn: RecordedTurn, prepared: dict[Words, _Prepared]) -> None:
-        counts, steps = self._counts, len(turn.steps)
+    def _settle(
+        self, tenant: _Tenant, turn: RecordedTurn, prepared: dict[Words, _Prepared]
+    ) -> None:
+        counts, times, steps = self._counts, self._times, len(turn.steps)
         used = prepared.pop(self._same(turn.words), _Prepared(0, 0))
-        self._credit = min(MAX_CREDIT, self._credit + used.steps + steps * earned(self._ahead))
+        tenant.credit = min(MAX_CREDIT, tenant.credit + used.steps + steps * earned(self._ahead))
         counts.steps += steps
         counts.wasted += sum(it.steps for it in prepared.values())
-        counts.wait_ms += _work_ms(turn, steps)
+        counts.wait_ms += _work_ms(turn, steps, times)
         if not used.steps:
             counts.begun["not_prepared"] += 1
             return
         early = len(turn.words.split()) - used.heard
         when = ("final_transcript", "one_word_early", "two_words_early")[min(early, 2)]
         counts.begun[when if used.heard else "before_speech"] += 1
-        lead = 1000 * early / _TIMES.words_per_second + _TIMES.turn_end_ms
-        lead += -_TIMES.transcript_ms if used.heard else _TIMES.pause_ms
-        counts.saved_ms += min(lead, _work_ms(turn, used.steps))
+        lead = 1000 * early / times.words_per_second + times.turn_end_ms
+        lead += -times.transcript_ms if used.heard else times.pause_ms
+        counts.saved_ms += min(lead, _work_ms(turn, used.steps, times))
 
     def _same(self, text: str) -> Words:
         return self._wording.same_as(self._wording.split(text))
+
+
+class AheadSample(AheadTally):
+    """Guessing is slow, so where it was not asked for, it is tried on the first calls alone."""
+
+    #: What callers say in all, and in one call.
+    _CHARACTERS, _IN_A_CALL = 40_000, 5000
+    _TENANTS = 100
+
+    def reset(self) -> None:
+        super().reset()
+        self._heard = 0
+
+    def add(self, subject: int, call: RecordedCall) -> None:
+        if self._heard > self._CHARACTERS:
+            return
+        heard = sum(len(it.content) for it in call.messages if it.role == "user")
+        has_room = call.tenant in self.tenants or len(self.tenants) < self._TENANTS
+        if has_room and 0 < heard <= self._IN_A_CALL:
+            self._heard += heard
+            super().add(subject, call)
 
 
 def _steps_ahead(turn: RecordedTurn) -> int:
@@ -128,13 +167,13 @@ def _steps_ahead(turn: RecordedTurn) -> int:
     return min(len(turn.steps), MAX_STEPS)
 
 
-def _work_ms(turn: RecordedTurn, steps: int) -> float:
+def _work_ms(turn: RecordedTurn, steps: int, times: ModelledTimes) -> float:
     """How long the first `steps` take, up to the reply's first sound."""
     total = 0.0
     for count, step in enumerate(turn.steps[:steps]):
-        total += _TIMES.model_ms + (_TIMES.tool_ms if count else 0)
+        total += times.model_ms + (times.tool_ms if count else 0)
         if step.text:
-            return total + _TIMES.voice_ms
+            return total + times.voice_ms
     return total
 
 
@@ -146,5 +185,5 @@ def described(figures: Figures) -> list[str | ReportTable]:
         ReportTable([f"Replies begun, with ahead={figures['budget']:g}", "Turns"], rows),
         f"Working ahead wastes {wasted:,} model requests beside {real:,} real ones "
         f"({fraction(wasted, real):.0%} more). Modelled, it saves {saved:,} ms of a mean wait "
-        f"of {wait:,} ms.",
+        f"of {wait:,} ms after the caller speaks.",
     ]

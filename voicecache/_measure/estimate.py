@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-from voicecache._measure import ahead_tally
+from voicecache._measure import advice
+from voicecache._measure.ahead_tally import AheadSample, AheadTally
 from voicecache._measure.figures import Figures, fraction
 from voicecache._measure.plan import FORMAT
+from voicecache._measure.runtime.options import ModelledTimes
 from voicecache._measure.speech_tally import SpeechCounts, SpeechTally
 from voicecache._measure.step_tally import StepCounts, StepTally
-from voicecache._measure.tables import ReportTable
 from voicecache._measure.transcripts import RecordedCall
+from voicecache._measure.wait_tally import WaitTally
 from voicecache._model.errors import InputError
 from voicecache._model.settings import Settings
 
@@ -18,6 +20,8 @@ CHARACTERS_PER_TOKEN = 4
 #: An entry's key, seal and word times, and the record of who was told it.
 ENTRY_BYTES = 1000
 PHRASES = 10
+#: The budget with which working ahead is tried, where none is given.
+TRIAL_AHEAD = 0.5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,26 +42,29 @@ def estimate(
     locale: str = "en",
     warm_calls: int = 0,
     prices: Prices | None = None,
+    times: ModelledTimes | None = None,
 ) -> Figures:
     """The first `warm_calls` fill the cache but are not counted."""
-    share_after = Settings().share_after
+    share_after, times = Settings().share_after, times or ModelledTimes()
     speech = SpeechTally(
         locale=locale, share_after=share_after, head_start=head_start, one_context=one_context
     )
-    steps, seen = StepTally(), 0
-    guesses = ahead_tally.AheadTally(ahead, locale=locale, share_after=share_after)
-    subjects: dict[str, int] = {}
+    steps, waits, seen = StepTally(), WaitTally(times), 0
+    guesses = (AheadTally if ahead else AheadSample)(
+        ahead or TRIAL_AHEAD, locale=locale, share_after=share_after, times=times
+    )
+    subjects: dict[int, int] = {}
+    tenants: set[str] = set()
     for seen, call in enumerate(calls, 1):
-        subject = subjects.setdefault(call.subject, len(subjects))
-        for reply in call.replies:
-            speech.tell(subject, reply)
-        steps.add(subject, call)
-        if ahead:
-            guesses.add(subject, call)
+        subject = subjects.setdefault(hash((call.tenant, call.subject)), len(subjects))
+        tenants.add(call.tenant)
+        starts = [speech.tell(call.tenant, subject, reply) for reply in call.replies]
+        waits.add(call, steps.add(subject, call), starts)
+        guesses.add(subject, call)
         if seen == warm_calls:
-            speech.counts, steps.steps = SpeechCounts(), StepCounts()
+            speech.counts, waits = SpeechCounts(), WaitTally(times)
             speech.served.clear()
-            steps.tools.clear()
+            steps.reset()
             guesses.reset()
     if seen <= warm_calls:
         raise InputError(f"there are {seen:,} calls, so --warm-calls leaves none to count")
@@ -65,6 +72,7 @@ def estimate(
         "calls": seen - warm_calls,
         "warm_calls": warm_calls,
         "subjects": len(subjects),
+        "tenants": len(tenants),
         "head_start": head_start,
         "one_context": one_context,
         "share_after": share_after,
@@ -73,11 +81,26 @@ def estimate(
             "steps": steps.steps.steps,
             "reused": steps.steps.reused,
             "reused_if_standalone": steps.steps.reused + steps.steps.standalone,
+            "calls_with_system_prompt": steps.prompted,
+            "system_prompts": len(steps.prompts),
         },
         "tools": {name: asdict(counts) for name, counts in sorted(steps.tools.items())},
         **({"ahead": guesses.figures()} if ahead else {}),
         "store": _store(speech),
         "money": _money(speech.counts, steps.steps, prices or Prices()),
+        "waiting": _waiting(waits, times),
+        "changes": advice.changes(waits, guesses.figures()),
+    }
+
+
+def _waiting(waits: WaitTally, times: ModelledTimes) -> Figures:
+    caches = ("speech", "responses", "tools")
+    return {
+        "latencies_ms": {"model": times.model_ms, "tool": times.tool_ms, "voice": times.voice_ms},
+        "turns": waits.turns,
+        "uncached_ms": round(waits.mean("uncached"), 1),
+        "saved_ms": round(waits.mean(*caches), 1),
+        "saved_ms_by_cache": {name: round(waits.mean(name), 1) for name in caches},
     }
 
 
@@ -127,77 +150,3 @@ def _money(speech: SpeechCounts, steps: StepCounts, prices: Prices) -> Figures:
         for name, (whole, saved, unit) in amounts.items()
         if (price := getattr(prices, name)) is not None
     }
-
-
-def described(figures: Figures) -> list[str | ReportTable]:
-    """The figures as paragraphs and tables."""
-    warm = figures["warm_calls"]
-    blocks: list[str | ReportTable] = [
-        f"{figures['calls']:,} calls, {figures['turns']:,} agent turns and "
-        f"{figures['characters']:,} characters, "
-        f"{f'after {warm:,} warm calls' if warm else 'from an empty cache'}. Speech is shared once "
-        f"{figures['share_after']} subjects have heard it. Subjects: {figures['subjects']:,}.",
-        *_speech_tables(figures),
-        *_step_tables(figures),
-        *(ahead_tally.described(figures["ahead"]) if "ahead" in figures else ()),
-        ReportTable(
-            ["Store needed, at 24 kHz", "Entries", "MB"],
-            [
-                [title, f"{size['entries']:,}", f"{size['bytes'] / 1e6:,.1f}"]
-                for title, size in (
-                    ("Shared speech", figures["store"]["shared"]),
-                    ("Subjects' own speech, if none is evicted", figures["store"]["own"]),
-                )
-            ],
-        ),
-    ]
-    if not figures["money"]:
-        return [*blocks, "For money, give --speech-price, --input-price or --output-price."]
-    titles = {"speech": "Speech", "input": "Model input", "output": "Model output"}
-    rows = [
-        [titles[name], f"{it['uncached']:,.2f}", f"{it['saved']:,.2f}"]
-        for name, it in figures["money"].items()
-    ]
-    return [*blocks, ReportTable(["Money, at your prices", "Uncached", "Saved"], rows)]
-
-
-def _speech_tables(figures: Figures) -> list[ReportTable]:
-    rows = [
-        [title, f"{figures[name]:.1%}", f"{figures['own_repeats'][name]:.1%}"]
-        for title, name in (
-            ("Characters reused", "characters_reused"),
-            ("Turns started from cache", "turns_started_from_cache"),
-        )
-    ]
-    if figures["head_start"]:
-        rows.append(["  by a head start", f"{figures['turns_head_started']:.1%}", "-"])
-    phrases = [[it["text"], f"{it['reused']:,}"] for it in figures["phrases"]]
-    found = [
-        ReportTable(["Speech", "Shared", "A subject's own repeats"], rows),
-        ReportTable(["Most repeated phrases", "Times reused"], phrases),
-    ]
-    return [table for table in found if table.rows]
-
-
-def _step_tables(figures: Figures) -> list[ReportTable]:
-    responses = figures["responses"]
-    found = [
-        ReportTable(
-            ["Responses, at most", "Steps"],
-            [
-                [title, f"{responses[name]:,} of {responses['steps']:,}"]
-                for title, name in (
-                    ("Reused: same subject, same history", "reused"),
-                    ("Reused if opening questions were standalone", "reused_if_standalone"),
-                )
-            ],
-        ),
-        ReportTable(
-            ["Tool calls, if read-only", "Calls", "Reused", "If shared", "Changed"],
-            [
-                [name, *(f"{count:,}" for count in counts.values())]
-                for name, counts in figures["tools"].items()
-            ],
-        ),
-    ]
-    return [table for table in found if table.rows]

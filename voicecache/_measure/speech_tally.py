@@ -4,6 +4,7 @@ Segmenting, folding, openings, counting and the choice of clauses are the cache'
 voice has word times, each reply is streamed by a model, and nothing expires or is evicted.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -24,26 +25,40 @@ class SpeechCounts:
     own_starts: int = 0
     head_starts: int = 0
 
+    @property
+    def starts(self) -> int:
+        return self.shared_starts + self.own_starts + self.head_starts
+
 
 class _Audiences:
-    """Who has been told each text, until there are enough of them to share it."""
+    """Who has been told each text, until there are enough of them to share it.
+
+    Most texts are said once, so a text is kept as its hash, and a lone subject as itself.
+    """
 
     def __init__(self, share_after: int) -> None:
         self._share_after = share_after
-        self._told: dict[str, dict[int, float]] = {}
+        self._told: dict[int, int | tuple[int, ...]] = {}
         #: From a shared text to how it was written.
-        self.shared: dict[str, str] = {}
+        self.shared: dict[int, str] = {}
 
-    def has_told(self, key: str, subject: int) -> bool:
-        return subject in self._told.get(key, ())
+    def has_told(self, key: int, subject: int) -> bool:
+        return subject in self._hearers(key)
 
-    def tell(self, key: str, text: str, subject: int) -> None:
+    def tell(self, key: int, text: str, subject: int) -> None:
         if key in self.shared:
             return
-        self._told[key], enough = add_hearer(self._told.get(key, {}), subject, self._share_after)
+        told = dict.fromkeys(self._hearers(key), math.inf)
+        told, enough = add_hearer(told, subject, self._share_after)
         if enough:
             self.shared[key] = text
-            del self._told[key]
+            self._told.pop(key, None)
+        else:
+            self._told[key] = subject if len(told) == 1 else tuple(told)
+
+    def _hearers(self, key: int) -> tuple[int, ...]:
+        told = self._told.get(key, ())
+        return (told,) if isinstance(told, int) else told
 
 
 class SpeechTally:
@@ -57,6 +72,7 @@ class SpeechTally:
         self.own_entries = 0
         self.own_entry_characters = 0
         self._locale = locale
+        self._tenant = ""
         self._head_start = head_start
         self._one_context = one_context
         self._clauses = _Audiences(share_after)
@@ -66,7 +82,9 @@ class SpeechTally:
     def shared_texts(self) -> list[str]:
         return [*self._clauses.shared.values(), *self._openings.shared.values()]
 
-    def tell(self, subject: int, reply: str) -> None:
+    def tell(self, tenant: str, subject: int, reply: str) -> bool:
+        """Whether the reply's first sound comes from the cache."""
+        self._tenant, starts = tenant, self.counts.starts
         clauses = segment(reply, locale=self._locale)
         self.counts.turns += 1
         self.counts.characters += sum(len(clause.text) for clause in clauses)
@@ -91,20 +109,21 @@ class SpeechTally:
             synthesized += sentence[at:]
         for clause in synthesized:
             if clause.reusable and not self._is_stored(subject, clause):
-                self._clauses.tell(self._key(clause), clause.text, subject)
+                self._clauses.tell(self._key(clause.standalone), clause.text, subject)
                 self.own_entries += 1
                 self.own_entry_characters += len(clause.text)
+        return self.counts.starts > starts
 
-    def _key(self, clause: Clause) -> str:
-        return fold(clause.standalone, self._locale)
+    def _key(self, text: str) -> int:
+        return hash((self._tenant, fold(text, self._locale)))
 
     def _is_stored(self, subject: int, clause: Clause) -> bool:
-        key, clauses = self._key(clause), self._clauses
+        key, clauses = self._key(clause.standalone), self._clauses
         return clause.reusable and (key in clauses.shared or clauses.has_told(key, subject))
 
     def _serve(self, clause: Clause, starts_turn: bool) -> None:
         counts = self.counts
-        if (written := self._clauses.shared.get(self._key(clause))) is None:
+        if (written := self._clauses.shared.get(self._key(clause.standalone))) is None:
             counts.own_characters += len(clause.text)
             counts.own_starts += starts_turn
         else:
@@ -118,14 +137,14 @@ class SpeechTally:
             return
         groups = [] if stored else opening_groups(first.standalone)
         have = any(self._tell_opening(subject, texts) for texts in groups)
-        if have or self._key(first) in self._clauses.shared:
+        if have or self._key(first.standalone) in self._clauses.shared:
             self.counts.head_starts += starts_turn
         elif stored:
             self.counts.own_starts += starts_turn
 
     def _tell_opening(self, subject: int, texts: list[str]) -> bool:
         """Count toward the shortest that is not shared, and say whether one was."""
-        keys = [fold(each, self._locale) for each in texts]
+        keys = [self._key(each) for each in texts]
         have = max((at for at, it in enumerate(keys, 1) if it in self._openings.shared), default=0)
         if have < len(keys):
             self._openings.tell(keys[have], texts[have], subject)

@@ -3,10 +3,10 @@
 A transcript holds neither times nor which tools only read, so these are upper bounds.
 """
 
-import hashlib
 import json
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from enum import IntEnum
 
 from voicecache._measure.transcripts import RecordedCall
 from voicecache._speech.text.normalisation import normalise
@@ -36,39 +36,63 @@ class ToolCounts:
     changed: int = 0
 
 
-def _digest(*parts: object) -> bytes:
-    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=12).digest()
+class Reuse(IntEnum):
+    """Whether a step or a result repeats an earlier one: another subject's, or the same one's."""
+
+    NONE = 0
+    IN_TENANT = 1
+    OWN = 2
 
 
 class StepTally:
+    """Requests and results are kept as hashes, since a long export has millions."""
+
     def __init__(self) -> None:
         self.steps = StepCounts()
         self.tools: defaultdict[str, ToolCounts] = defaultdict(ToolCounts)
-        self._requests: set[bytes] = set()
-        self._results: dict[bytes, bytes] = {}
+        #: The calls that begin with a system prompt, and each tenant's different prompts.
+        self.prompted = 0
+        self.prompts: set[int] = set()
+        self._requests: set[int] = set()
+        self._results: dict[int, int] = {}
 
-    def add(self, subject: int, call: RecordedCall) -> None:
-        history, size = b"", 0
+    def reset(self) -> None:
+        """Start counting afresh, with all that has been stored."""
+        self.steps, self.prompted = StepCounts(), 0
+        self.tools.clear()
+        self.prompts.clear()
+
+    def add(self, subject: int, call: RecordedCall) -> list[Reuse]:
+        """The reuse of each of the call's messages."""
+        history, size = hash(call.tenant), 0
         proposed: deque[ToolCall] = deque()
         asked = answered = False
+        found = []
+        if call.messages and (first := call.messages[0]).role == "system":
+            self.prompted += 1
+            self.prompts.add(hash((call.tenant, first.content)))
         for message in call.messages:
+            reuse = Reuse.NONE
             length = len(message.content) + sum(len(it.arguments) for it in message.tool_calls)
             if message.role == "assistant" and length:
-                self._step(subject, history, size, length, opens=asked and not answered)
+                reuse = self._step(subject, history, size, length, opens=asked and not answered)
                 answered = asked
             if message.role == "tool":
-                self._answer(subject, proposed, message)
+                reuse = self._answer(call.tenant, subject, proposed, message)
             else:
                 self._unanswered(proposed)
                 proposed.extend(message.tool_calls)
+            found.append(reuse)
             asked = asked or message.role == "user"
             text = normalise(message.content) if message.role == "user" else message.content
-            calls = [(it.name, it.arguments) for it in message.tool_calls]
-            history, size = _digest(history.hex(), message.role, text, calls), size + length
+            text = text.replace("\xa0", " ")  # as a spreadsheet may have saved a space
+            calls = ((it.name, it.arguments) for it in message.tool_calls)
+            history, size = hash((history, message.role, text, *calls)), size + length
         self._unanswered(proposed)
+        return found
 
-    def _step(self, subject: int, history: bytes, size: int, length: int, *, opens: bool) -> None:
-        steps, own = self.steps, history + subject.to_bytes(4)
+    def _step(self, subject: int, history: int, size: int, length: int, *, opens: bool) -> Reuse:
+        steps, own = self.steps, hash((history, subject))
         steps.steps += 1
         steps.input_characters += size
         steps.output_characters += length
@@ -76,28 +100,36 @@ class StepTally:
             steps.reused += 1
             steps.reused_input_characters += size
             steps.reused_output_characters += length
-        elif opens:
-            steps.standalone += history in self._requests
-            self._requests.add(history)
+            return Reuse.OWN
         self._requests.add(own)
+        if opens and history in self._requests:
+            steps.standalone += 1
+            return Reuse.IN_TENANT
+        if opens:
+            self._requests.add(history)
+        return Reuse.NONE
 
     def _unanswered(self, proposed: deque[ToolCall]) -> None:
         while proposed:
             self.tools[proposed.pop().name].calls += 1
 
-    def _answer(self, subject: int, proposed: deque[ToolCall], message: Message) -> None:
+    def _answer(
+        self, tenant: str, subject: int, proposed: deque[ToolCall], message: Message
+    ) -> Reuse:
         if not proposed:
-            return
+            return Reuse.NONE
         call = next((it for it in proposed if it.id == message.tool_call_id), proposed[0])
         proposed.remove(call)
-        counts, result = self.tools[call.name], _digest(message.content)
-        anyone = _digest(call.name, _canonical(call.arguments))
-        own = anyone + subject.to_bytes(4)
+        counts, result = self.tools[call.name], hash(message.content)
+        anyone = hash((tenant, call.name, _canonical(call.arguments)))
+        own = hash((anyone, subject))
+        ours, theirs = self._results.get(own), self._results.get(anyone)
         counts.calls += 1
-        counts.reused += self._results.get(own) == result
-        counts.changed += self._results.get(own, result) != result
-        counts.reused_in_tenant += result in (self._results.get(own), self._results.get(anyone))
+        counts.reused += ours == result
+        counts.changed += ours not in (None, result)
+        counts.reused_in_tenant += result in (ours, theirs)
         self._results[own] = self._results[anyone] = result
+        return Reuse.OWN if ours == result else Reuse.IN_TENANT if theirs == result else Reuse.NONE
 
 
 def _canonical(arguments: str) -> str:

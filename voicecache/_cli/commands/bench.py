@@ -38,7 +38,7 @@ def bench(
     command: typer.Context,
     file: Annotated[
         Path | None,
-        typer.Argument(help="Transcripts, as chat JSONL or CSV. Without it, a few made-up calls."),
+        typer.Argument(help="Transcripts: a file or a folder. Without it, a few made-up calls."),
     ] = None,
     warm_calls: Annotated[
         int | None,
@@ -96,6 +96,9 @@ def bench(
     voice: VoiceOption = "en_US-ljspeech-medium",
     voice_folder: VoiceFolderOption = None,
     agent: AgentOption = None,
+    tenant: Annotated[
+        str | None, Option(help="Replay this tenant's calls.", show_default="the first call's")
+    ] = None,
     runtime: Annotated[
         Runtime | None, Option(help="Run whole calls through this, with emulated vendors.")
     ] = None,
@@ -150,14 +153,14 @@ def bench(
     """Replay calls uncached and cached, and compare the waits."""
     from voicecache._measure.plan import Plan, divide, locale_of, shortened
     from voicecache._measure.sample import sample_calls
-    from voicecache._measure.transcripts import read_calls
+    from voicecache._measure.transcripts import of_one_tenant, read_calls
 
     _check_options(command, runtime)
     if warm_only and store in (None, "memory://"):
         raise InputError("--warm-only needs a --store that lasts, such as sqlite:///bench.db")
     html = Report(report) if report else None
     recorded = sample_calls() if file is None else read_calls(file, agent=agent)
-    warm, measured = divide(recorded, warm_calls, calls)
+    warm, measured = divide(of_one_tenant(recorded, tenant), warm_calls, calls)
     if runtime is not None:
         from voicecache._measure.runtime.dialogue import dialogue
         from voicecache._measure.runtime.experiment import Experiment

@@ -15,7 +15,7 @@ from voicecache._model.errors import InputError
 def listen(
     file: Annotated[
         Path | None,
-        typer.Argument(help="Transcripts, as chat JSONL or CSV. Without it, six made-up pairs."),
+        typer.Argument(help="Transcripts: a file or a folder. Without it, six made-up pairs."),
     ] = None,
     out: Annotated[Path, Option(help="Where to write the WAV files.")] = Path("listen-output"),
     pairs: Annotated[

@@ -80,6 +80,7 @@ def warm(
             raise InputError("cache.share_after is 0, which forbids sharing generated speech")
         texts += most_repeated(
             (call for path in transcripts for call in read_calls(path, agent=agent)),
+            tenant=tenant,
             locale=context.locale,
             clauses=loaded.cache.clauses,
             subjects=loaded.cache.share_after,
