@@ -166,6 +166,7 @@ async def test_a_reply_is_prepared_while_the_visitor_types(url, monkeypatch):
         turn = await visit.begin("Send")
         await ended(turn, "completed")
         await expect(turn).to_contain_text(re.compile("model prepared.*tool prepared.*saved"))
+        await expect(turn).not_to_contain_text("model missed")
         await expect(page.locator("#ahead-used")).to_have_text("2")
         await expect(hint).to_be_empty()
 
@@ -249,14 +250,18 @@ async def test_after_a_hang_up_only_the_words_that_played_stand(url):
         assert await visit.page.evaluate("sounding.size") == 0
 
 
-async def test_the_fourth_caller_hears_shared_speech(url):
+async def test_the_fourth_caller_hears_shared_speech_and_each_miss_says_why(url):
     async with visiting(url) as [visit]:
         turns = []
         for number in (1, 2, 3, 4):
             await visit.hear(await visit.begin(f"caller-{number} of north-cafe"), 1)
             turns.append(await visit.begin("When are you open?"))
             await ended(turns[-1], "completed")
-        await expect(turns[2]).to_contain_text(re.compile("model hit.*speech miss"))
+        await expect(turns[0]).to_contain_text("Why the model missed: a new request")
+        await expect(turns[0]).to_contain_text("Why the speech missed: new text")
+        await expect(turns[2]).to_contain_text(
+            re.compile("model hit.*speech miss.*heard by 2 of 3")
+        )
         await expect(turns[3]).to_contain_text(re.compile("model hit.*speech hit"))
         await expect(turns[3]).not_to_contain_text("miss")
 

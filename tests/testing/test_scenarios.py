@@ -162,8 +162,10 @@ def test_the_report_puts_failures_first_and_each_mark_with_its_caller_on_a_phone
         }
         ann, bob = "ann tenant north, subject ann", "bob tenant south, subject robert"
         assert list(groups) == ["all callers", ann, bob]
-        assert "fault: sink slow" in groups["all callers"]
-        assert groups[ann].count("speech missing") == groups[bob].count("speech missing") == 1
+        assert groups["all callers"] == ["fault: sink slow"]
+        for marks in (groups[ann], groups[bob]):
+            speech = [it for it in marks if it.startswith("speech")]
+            assert speech == ["speech miss: new text", "speech stored"]
         assert "fault: voice slow" in groups[bob] and "voice: Good morning." in groups[ann]
         page.click("#t1 summary")
         page.locator("#t1 .scroll").evaluate("it => it.scrollLeft = 800")

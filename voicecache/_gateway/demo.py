@@ -19,6 +19,7 @@ from voicecache._gateway.problems import Problem
 from voicecache._gateway.server import Gateway, open_gateway
 from voicecache._model.authority import LeasedAuthority
 from voicecache._model.context import Context
+from voicecache._model.events import Event
 from voicecache.ports import Synthesizer
 from voicecache.runtimes.websocket import WebSocketCall
 from voicecache.runtimes.websocket._call import MAX_QUESTION
@@ -103,7 +104,13 @@ class _Demo:
             self._cache._habits(call.conversation.context.tenant).earn(1)
             call.conversation.hear(text, final=final)
 
+        def explain(event: Event, text: str) -> None:
+            # Only the demo does this: a cause tells a caller what other callers have heard.
+            if event.name == "miss":
+                call._tell("miss", turn=call._turns, kind=event.kind, detail=event.detail)
+
         call.on_hear = hear
+        call.conversation._events.listen(explain)
         async for text in call:
             # What was typed has been prepared with the call's history.
             call.ask(text, standalone=text != typed and not is_personal(text))

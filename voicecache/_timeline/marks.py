@@ -1,6 +1,6 @@
 """What a timeline holds: labelled moments and stretches, in lanes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from voicecache._conversation.turn import TurnResult
@@ -42,6 +42,8 @@ class Timeline:
     recordings: list[TimelineAudio] = field(default_factory=list)
     #: What was checked: its name, the expected value, the actual one, and whether they agree.
     checks: list[tuple[str, str, str, bool]] = field(default_factory=list)
+    #: Where in `marks` each caller's latest lookup of an entry is, until its miss is explained.
+    _lookups: dict[tuple[str, str], int] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def failed(self) -> bool:
@@ -52,9 +54,18 @@ class Timeline:
 
     def add_event(self, event: Event, now: float, caller: str = "") -> None:
         if event.name == "lookup":
+            if (event.kind, event.outcome) == ("opening", Lookup.MISSING):
+                return  # several go with each miss of speech, and they would bury it
             tone: Tone = "good" if event.outcome == Lookup.HIT else "plain"
             label = f"{event.kind} {event.outcome}"
+            self._lookups[caller, event.entry] = len(self.marks)
             self.marks.append(TimelineMark("caches", label, now - event.seconds, now, tone, caller))
+        elif event.name == "miss":
+            label = f"{event.kind} miss: {event.detail}"
+            if (place := self._lookups.pop((caller, event.entry), None)) is None:
+                self.marks.append(TimelineMark("caches", label, now - event.seconds, caller=caller))
+            else:
+                self.marks[place] = replace(self.marks[place], label=label)
         elif moment := _moment(event):
             self.marks.append(TimelineMark("caches", moment[0], now, None, moment[1], caller))
 

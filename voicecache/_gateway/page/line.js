@@ -22,6 +22,7 @@ export class Line {
       ready: () => (this.ready = true),
       begin: (begin) => this.#begin(begin),
       part: (part) => this.open && call.afterPlayout(this.#turns.get(part.turn).add(part)),
+      miss: (miss) => this.#turns.get(miss.turn)?.explain(miss),
       end: (end) => {
         this.#turns.get(end.turn).end(end);
         this.#turns.delete(end.turn);

@@ -41,9 +41,13 @@ export class Turn {
   #node = append(element("article", "agent"));
   #words = this.#node.appendChild(element("p", "words"));
   #facts = this.#node.appendChild(element("p", "facts"));
+  #causes = this.#node.appendChild(element("ul", "causes"));
   #ending = this.#node.appendChild(element("p", "ending"));
   #pieces = [];
   #tones = new Set();
+  /** The kinds of part that the visitor waited for, and each cause of a miss with its kind. */
+  #missed = new Set();
+  #explained = new Map();
   /** The words of the pieces that this page has played to their end. */
   #played = 0;
   #hungUp = false;
@@ -64,17 +68,23 @@ export class Turn {
     const before = this.#pieces.reduce((sum, piece) => sum + piece.words.length, 0);
     countPart(kind, tone);
     this.#tones.add(tone);
+    if (tone === "miss") this.#missed.add(kind);
     if (kind === "speech") {
       if (!this.speaking) this.#firstAudio();
       this.#pieces.push({ tone, words: wordsOf(text) });
       this.#drawWords(Infinity);
     }
-    const label = `${PART_NAMES[kind]} ${tone}`;
+    const label = `${PART_NAMES[kind]} ${source === "computed" ? "miss" : source.replace("_", " ")}`;
     const last = this.#facts.lastElementChild;
     if (last?.dataset.label === label) last.textContent = `${label} ×${++last.dataset.count}`;
     else Object.assign(this.#facts.appendChild(element("span", tone, label)).dataset, { label, count: 1 });
-    follow();
+    this.#drawCauses();
     return () => kind === "speech" && (this.#played = before);
+  }
+
+  explain({ kind, detail }) {
+    this.#explained.set(`Why the ${PART_NAMES[kind]} missed: ${detail}`, kind);
+    this.#drawCauses();
   }
 
   /** The sound has stopped. Until `end` says more, only whole pieces are known to have played. */
@@ -108,6 +118,13 @@ export class Turn {
   #close(outcome, reason) {
     this.#node.dataset.outcome = outcome;
     this.#ending.textContent = outcome === "completed" ? "" : (ENDINGS[outcome] ?? `${outcome} (${reason})`);
+  }
+
+  /** What was prepared was not in the store either, but nobody waited for it. */
+  #drawCauses() {
+    const shown = [...this.#explained].filter(([, kind]) => this.#missed.has(kind));
+    this.#causes.replaceChildren(...shown.map(([cause]) => element("li", "", cause)));
+    follow();
   }
 
   /** The words after the first `heard` are struck out. */
