@@ -29,11 +29,13 @@ def script(request):
 class Shop:
     def __init__(self, cache, *, ahead=True, authority=None):
         self.cache, self.model, self.funds, self.reads = cache, FakeResponder(script), 100, 0
+        self.during_read = lambda: None
 
         @Tool.read(Nothing, revision="1", ttl=60, ahead=ahead)
         async def balance(context, arguments):
             self.reads += 1
             funds = self.funds
+            self.during_read()
             await asyncio.sleep(0.3)
             return funds
 
@@ -193,6 +195,15 @@ async def test_a_read_runs_ahead_only_if_its_tool_and_the_authority_allow_it():
         async with open_cache(ahead=0.5) as cache, (shop := Shop(cache, **options)).call() as call:
             await prepared(call, "balance")
         assert (shop.asked, shop.reads) == (["balance"], 0)
+
+
+@virtual
+async def test_a_read_that_speaks_is_left_to_its_turn():
+    async with open_cache(ahead=0.5) as cache, (shop := Shop(cache)).call() as call:
+        shop.during_read = lambda: call.say("One moment.")
+        await prepared(call, "balance")
+        assert shop.sink.submitted == []
+        assert (await call.ask("balance")).played_text == "It is 100."
 
 
 @pytest.mark.parametrize("upset", ["write", "purge", "context", "age"])

@@ -7,7 +7,7 @@ import math
 import pytest
 
 from tests.hosts.cases import CASES
-from tests.testing.mutants import no_wait, nothing, replace
+from tests.testing.mutants import nothing, replace
 from voicecache._call import dispatch
 from voicecache._call.call import Call
 from voicecache._call.prompt import Model
@@ -32,8 +32,8 @@ def lenient(real, function, arguments):
     return real(function, json.dumps({"amount": json.loads(arguments)["amount"]}))
 
 
-def told_of_all(real, self, text):
-    return real(self, "Anything.")
+def told_of_all(real, self, text, history):
+    return real(self, "Anything.", history)
 
 
 def alone(real, self, job, gate):
@@ -63,12 +63,7 @@ RULES = {
     "one fill": (Fills, "open", alone, "one_shared_read"),
     "a login by a write": (Reply, "continue_as", nothing, "a_login_by_a_write"),
     "forgetting": (Call, "_forget", nothing, "history_does_not_pass"),
-    "what the model knew": (
-        Reply,
-        "before_step",
-        no_wait,
-        "runs_again_once_the_caller_has_been_told",
-    ),
+    "what the model knew": (Reply, "step_begins", nothing, "again_once_the_caller_has_been_told"),
 }
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from voicecache._call.ahead.report import Tally
-from voicecache._call.dispatch import CUT_SHORT, NO_SUCH_TOOL
+from voicecache._call.dispatch import CUT_SHORT, NO_SUCH_TOOL, HistorySource
 from voicecache._call.prompt import Model, NotPreparable, Prompt
 from voicecache._call.tools import Reading, Writing
 from voicecache._model.context import Context
@@ -157,6 +157,10 @@ class Reply:
         """
         if not self.call.inside_tool:
             await self.call.writes.settle()
+        self.step_begins()
+
+    def step_begins(self) -> None:
+        """In place of `before_step`, where a host cannot make its model wait."""
         self._known, self._told, self._judged = self.call.writes.ended(), [], False
 
     async def step(self, model: Model, prompt: Prompt) -> AsyncGenerator[str | ToolCall]:
@@ -211,8 +215,8 @@ class Reply:
             writes = {it.name for it in prompt.tools if isinstance(it.declared, Writing)}
             calls = [_well_formed(it) for it in (*calls, *step._dropped) if it.name in writes]
             self._broken.update(call.id for call in calls)
-        elif not calls and alone is None:
-            self._answered("".join(text))
+        elif not calls:
+            self._answered("".join(text), lambda: prompt.messages)
         if ahead is not None and failure is None and not calls and self.has_floor:
             ahead.agent_says("".join(text).strip(), (model, asked))
         for call in calls:
@@ -220,10 +224,10 @@ class Reply:
         if failure is not None:
             raise failure
 
-    def uncached_step(self, text: str) -> None:
+    def uncached_step(self, text: str, history: HistorySource) -> None:
         """The model has given a step without proposals. This has no effect after `step`."""
         if not self._judged and not looks_cut_short(text):
-            self._answered(text)
+            self._answered(text, history)
 
     def objection_to(self, call: ToolCall) -> str:
         """Why a proposal must not run, whatever its arguments."""
@@ -299,6 +303,8 @@ class Reply:
         if self.tells_of_writes:
             self.call.writes.reported(self._told)
 
-    def _answered(self, text: str) -> None:
-        if speakable(text):
-            self._told = self._known
+    def _answered(self, text: str, history: HistorySource) -> None:
+        """A model cannot tell of a write that its history has lost, as after a handoff."""
+        if self._known and speakable(text):
+            called = {call.name for message in history() for call in message.tool_calls}
+            self._told = [it for it in self._known if it.result and it.result.name in called]

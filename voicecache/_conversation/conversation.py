@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from voicecache._call.ahead.controls import AheadControls
+from voicecache._call.ahead.preparation import speaks_too_early
 from voicecache._call.ahead.report import AheadReport
 from voicecache._call.ahead.sounds import DraftVoice
 from voicecache._call.call import Call
@@ -153,6 +154,8 @@ class Conversation(AheadControls):
     def _require_open(self) -> None:
         if self._core.closed:
             raise VoiceCacheError("this conversation is not open: use it in `async with`")
+        if speaks_too_early():
+            raise VoiceCacheError("a read cannot use its conversation before its turn")
 
     def _begin(self, record: Record, sharing: Sharing, speak: _Speak) -> Turn:
         self._require_open()

@@ -180,19 +180,20 @@ class Rig:
         synchronized=False,
         retries=0,
         ringing=lambda call: None,
+        session=None,
         **caller,
     ):
         call = CachedCall(self.cache, context(**caller), authority=authority or AllowAll())
         plugin = self.plugin(service, rate) if isinstance(service, str) else service
         connection = APIConnectOptions(max_retry=retries, retry_interval=0.01)
+        model = call.llm(model or self.model(), **{"revision": "1"} | (llm or {}))
         session = AgentSession(
             tts=call.tts(plugin, **{"revision": "1"} | (tts or {})),
-            llm=call.llm(model or self.model(), **{"revision": "1"} | (llm or {})),
             use_tts_aligned_transcript=True,
             conn_options=SessionConnectOptions(
                 tts_conn_options=connection, llm_conn_options=connection
             ),
-            **LOCAL,
+            **LOCAL | {"llm": model} | (session or {}),
         )
         call.gate(session)
         ringing(call)

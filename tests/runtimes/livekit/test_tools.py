@@ -302,3 +302,46 @@ async def test_a_read_cannot_log_the_caller_in(rig, bank):
     line, refusals = await rig.line(tools=[balance]), []
     await line.ask("balance of main")
     assert (len(refusals), line.call.context.subject) == (1, "caller-1")
+
+
+def paying(rig, answer, result=lambda pay: "paid"):
+    """A write, and the list of its runs. The model says "Paying now." as it proposes it."""
+    payments = []
+
+    @function_tool
+    @CachedCall.write(revision="1", confirm=agreed)
+    async def pay():
+        """Pay the bill."""
+        payments.append(30)
+        return result(pay)
+
+    def reply(body):
+        return ["Paying now.", Call("pay")] if body["messages"][-1]["content"] == "pay" else answer
+
+    rig.vendors.reply = reply
+    return pay, payments
+
+
+@pytest.mark.parametrize("wrapped", [True, False])
+async def test_a_write_that_the_next_agent_never_saw_does_not_run_again(rig, wrapped):
+    class Greeter(Agent):
+        async def on_enter(self):
+            await self.session.generate_reply()
+            greeted.set()
+
+    greeted = asyncio.Event()
+    pay, payments = paying(rig, "Hi.", lambda pay: Greeter(instructions="Be brief.", tools=[pay]))
+    line = await rig.line(tools=[pay], session={} if wrapped else {"llm": rig.model()})
+    await line.ask("pay")
+    await greeted.wait()
+    await line.ask("pay")
+    assert payments == [30]
+
+
+@pytest.mark.parametrize(("answer", "runs"), [("Paid.", 2), ("", 1)])
+async def test_a_model_that_is_not_wrapped_can_tell_of_a_write(rig, answer, runs):
+    pay, payments = paying(rig, answer)
+    line = await rig.line(tools=[pay], session={"llm": rig.model()})
+    for _ in range(2):
+        await line.ask("pay")
+    assert len(payments) == runs

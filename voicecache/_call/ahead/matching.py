@@ -6,6 +6,7 @@ step's text, calls and results out in different messages, so those are compared 
 
 import json
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from voicecache._call.prompt import Model, Prompt
@@ -52,18 +53,23 @@ def last_exchange(messages: Sequence[Message]) -> tuple[str, str]:
 
 
 def _outline(messages: Sequence[Message]) -> Hashable:
-    results = {it.tool_call_id: it.content for it in messages if it.role == "tool"}
+    """Some servers use one call id again and again, so results are taken in their order."""
+    results: dict[str, list[str]] = {}
+    for message in messages:
+        if message.role == "tool":
+            results.setdefault(message.tool_call_id, []).append(message.content)
     outline: list[Hashable] = []
     said: list[str] = []
     for message in messages:
         if message.role == "assistant":
             said += message.content.split()
             for call in message.tool_calls:
-                outline.append((call.name, _arguments(call.arguments), results.pop(call.id, None)))
+                result = results[call.id].pop(0) if results.get(call.id) else None
+                outline.append((call.name, _arguments(call.arguments), result))
         elif message.role != "tool":
             outline += [" ".join(said), (message.role, message.content)]
             said = []
-    return (*outline, " ".join(said), *results.values())
+    return (*outline, " ".join(said), *chain(*results.values()))
 
 
 def _arguments(text: str) -> str:

@@ -6,16 +6,19 @@ Its text may get a first sound. Nothing here can be heard, enter history or writ
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 from voicecache._call.ahead.report import Tally
 from voicecache._call.ahead.sounds import DraftVoice
 from voicecache._call.dispatch import dispatch
 from voicecache._call.prompt import Model, Prompt
 from voicecache._call.tools import Function, Reading, ToolUse
+from voicecache._model.context import Context
 from voicecache.ports import Message, ToolCall
 
 if TYPE_CHECKING:
@@ -23,6 +26,16 @@ if TYPE_CHECKING:
 
 MAX_STEPS = 4
 MAX_READS = 8
+
+_stop_read: ContextVar[Callable[[], bool]] = ContextVar("voicecache read ahead")
+
+
+def speaks_too_early() -> bool:
+    """Whether it is a read without a turn that asks a host to speak or act. The host must not.
+
+    That also stops the read, which its turn then runs in the usual way.
+    """
+    return _stop_read.get(bool)()
 
 
 class Drafting(Protocol):
@@ -73,6 +86,8 @@ class Preparation:
     #: The books of the turn that it is for.
     tally: Tally
     step: PreparedStep | None = None
+    #: The real reply that has asked for it.
+    turn: "Reply | None" = None
     #: The tasks that run its steps and prepare its first sound.
     tasks: list[asyncio.Task[object]] = field(default_factory=list)
     #: How many utterances the call begins before this reply's. Known once a turn has asked for it.
@@ -115,12 +130,37 @@ class Preparation:
         uses = [ToolUse(call) for call in calls]
         functions = [(use, self.host.function(use.call.name)) for use in uses[:MAX_READS]]
         reads = (
-            dispatch(self.reply, use, function, tuple)
-            for use, function in functions
-            if function is not None and runs_ahead(function)
+            dispatch(self.reply, use, replace(it, run=partial(self._unheard, it)), tuple)
+            for use, it in functions
+            if it is not None and runs_ahead(it)
         )
         await asyncio.gather(*reads, return_exceptions=True)  # the real turn reports a failure
         return uses if all(use.read for use in uses) else None
+
+    @property
+    def _has_floor(self) -> bool:
+        ahead = self.reply.call.ahead
+        return bool(self.turn and self.turn.has_floor and ahead and not ahead.speculative)
+
+    async def _unheard(self, function: Function, context: Context, arguments: Any) -> object:
+        running, limit = True, asyncio.timeout(None)
+
+        def stop() -> bool:
+            early = running and not self._has_floor
+            if early and limit.when() is None:
+                limit.reschedule(0)
+                self.reply.call.warn(f"{function.identity} cannot run ahead, because it speaks")
+            return early
+
+        _stop_read.set(stop)
+        try:
+            async with limit:
+                value = await function.run(context, arguments)
+        finally:
+            running = False  # for the tasks that the read has left behind
+        if limit.when() is not None:
+            raise TimeoutError
+        return value
 
     async def _stream(
         self, spender: Spender, model: Model, step: PreparedStep

@@ -19,6 +19,7 @@ from voicecache._model.errors import Refused
 from voicecache._model.events import log_failure
 from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Outcome, Sharing
+from voicecache._speech.text.normalisation import MAX_TEXT
 from voicecache.ports import Message, ToolCall
 
 if TYPE_CHECKING:
@@ -53,6 +54,9 @@ class WorkAhead:
         #: Turns in a row whose words were prepared for, but in another request.
         self._mismatches = 0
         self._given_up = False
+        #: The runtime is answering a turn that has not ended, so what follows that reply must wait.
+        self.speculative = False
+        self._unconfirmed: tuple[str, tuple[Model, Prompt]] | None = None
         self._wording = self._rules()
         self._chooser = Chooser(self._wording)
 
@@ -63,7 +67,23 @@ class WorkAhead:
         model, prompt = after
         if not self._call.hosted:  # what one `ask` declares does not hold for the next
             model = Model(revision=model.revision)
-        self._rebase(text, (model, prompt))
+        if self.speculative:
+            self._unconfirmed = text, (model, prompt)
+        else:
+            self._rebase(text, (model, prompt))
+
+    def speculating(self, unconfirmed: bool) -> None:
+        """Whether the runtime's latest reply is to a turn that has not ended."""
+        self.speculative, self._unconfirmed = unconfirmed, None
+
+    def turn_ended(self) -> None:
+        """The caller's words have entered history, so a speculative reply to them now plays."""
+        if self.speculative:
+            said, self._base = self._unconfirmed, None
+            self.speculating(False)
+            self._chooser.hear("", final=False)
+            if said is not None:
+                self.agent_says(*said)
 
     def history_changed(self) -> None:
         """The agent has finished or was interrupted, and the host's history shows it."""
@@ -71,7 +91,7 @@ class WorkAhead:
 
     def hear(self, text: str, *, final: bool) -> None:
         """All that the caller has said in this turn so far."""
-        self._chooser.hear(text, final=final)
+        self._chooser.hear(text[:MAX_TEXT], final=final and len(text) <= MAX_TEXT)
         self._reconsider()
 
     def expect(self, utterances: Sequence[str]) -> None:
@@ -110,8 +130,13 @@ class WorkAhead:
         for task in self._tasks:
             task.cancel()
         self._base, self._recalled, self._wording = None, None, self._rules()
+        self._unconfirmed = None
         self._chooser.wording = self._wording
         self._chooser.hear("", final=False)  # they may have been another person's words
+
+    def give_up(self, why: str) -> None:
+        self._given_up = True
+        self._call.warn(f"nothing more is prepared in this call: {why}")
 
     async def aclose(self) -> None:
         self.drop()
@@ -140,6 +165,7 @@ class WorkAhead:
         self._claimed.add(same)
         if step is None:
             return None
+        step.preparation.turn = reply
         step.preparation.raise_chance(1.0)
         before = self.sounds.begun - len(self.sounds.speaking)
         step.preparation.spoken_after = min(step.preparation.spoken_after, before)
@@ -252,11 +278,7 @@ class WorkAhead:
         elif same is not None and any(it and it.words == same.words for it in self._steps):
             self._mismatches += 1
         if self._mismatches >= MAX_MISMATCHES:
-            self._give_up("its requests keep changing between a transcript and its turn")
-
-    def _give_up(self, why: str) -> None:
-        self._given_up = True
-        self._call.warn(f"nothing more is prepared in this call: {why}")
+            self.give_up("its requests keep changing between a transcript and its turn")
 
     # The books
 
@@ -320,6 +342,6 @@ class WorkAhead:
             if error.outcome is Outcome.OVERLOADED:
                 self.model_failed()
         elif isinstance(error, NotPreparable):
-            self._give_up(str(error))
+            self.give_up(str(error))
         elif error is not None:
             log_failure("preparing a reply", error)

@@ -27,7 +27,7 @@ class SessionDrafting:
         session = await self._host.started()
         agent = session.current_agent
         model = agent.llm or session.llm
-        if not isinstance(model, CachedModelPlugin):
+        if not isinstance(model, CachedModelPlugin) or self._host.withholds(session):
             return None
         # As LiveKit's default `llm_node` asks.
         request = PluginRequest(

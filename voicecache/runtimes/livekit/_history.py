@@ -8,6 +8,8 @@ from typing import Any
 from livekit.agents import AgentSession, llm
 
 from voicecache._call.tools import ToolUse
+from voicecache.ports import Message
+from voicecache.runtimes._prompt import as_history
 from voicecache.runtimes.livekit._internals import live_items
 
 
@@ -59,6 +61,10 @@ class SessionHistory:
                 return write[0].created_at >= self._all_before
             return item.created_at >= max(self._all_before, self._reads_before)
         return True
+
+
+def as_messages(chat: llm.ChatContext) -> tuple[Message, ...]:
+    return as_history(chat.to_provider_format("openai")[0])
 
 
 def _keep(items: list[llm.ChatItem], wanted: Callable[[llm.ChatItem], bool]) -> None:

@@ -4,13 +4,27 @@ from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from livekit.agents import Agent, inference, llm, tts
+from livekit.agents import Agent, AgentSession, inference, llm, tts
 from livekit.agents.voice.transcription import text_transforms
 
 
 def live_items(agent: Agent) -> list[llm.ChatItem]:
     """The agent's own history. `update_chat_ctx` would change it only after a wait."""
     return agent._chat_ctx.items
+
+
+def finalized(session: AgentSession[Any]) -> str:
+    """The segments of the caller's turn that came before the transcript that is being announced."""
+    recognition = session._activity and session._activity._audio_recognition
+    return recognition._audio_transcript if recognition else ""
+
+
+def may_edit_requests(session: AgentSession[Any]) -> bool:
+    """Whether the agent has a hook before which LiveKit sends the model nothing."""
+    agent, activity = session.current_agent, session._activity
+    preemptive = activity is not None and activity.preemptive_generation_opts["enabled"]
+    hooks = ["llm_node"] if preemptive else ["llm_node", "on_user_turn_completed"]
+    return any(getattr(type(agent), name) is not getattr(Agent, name) for name in hooks)
 
 
 def transformed(

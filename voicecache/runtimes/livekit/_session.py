@@ -5,6 +5,7 @@ import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, ClassVar
 
 from livekit import rtc
@@ -15,16 +16,19 @@ from livekit.agents import (
     ConversationItemAddedEvent,
     SpeechCreatedEvent,
     UserInputTranscribedEvent,
+    UserStateChangedEvent,
     io,
 )
 from livekit.agents.voice import SpeechHandle
 from livekit.agents.voice.transcription.text_transforms import TextTransforms
 
 from voicecache import Outcome, Refused, VoiceCacheError
+from voicecache._call.ahead.preparation import speaks_too_early
+from voicecache._call.ahead.work import WorkAhead
 from voicecache._call.call import Call
 from voicecache._call.reply import Reply
-from voicecache.runtimes._transcript import TurnTranscript
-from voicecache.runtimes.livekit._history import SessionHistory
+from voicecache.runtimes.livekit._history import SessionHistory, as_messages
+from voicecache.runtimes.livekit._internals import finalized, may_edit_requests
 from voicecache.runtimes.livekit._pauses import release_in_pauses
 
 #: Seconds between checks while audio that was handed over is still playing.
@@ -50,7 +54,7 @@ class SessionHost:
         self._replies: weakref.WeakKeyDictionary[SpeechHandle, Reply] = weakref.WeakKeyDictionary()
 
     def bind(self, call: Call, end: Callable[[], object]) -> None:
-        self.call, self._end, self._transcript = call, end, TurnTranscript(call)
+        self.call, self._end = call, end
 
     async def started(self) -> AgentSession[Any]:
         await self._started.wait()
@@ -72,8 +76,11 @@ class SessionHost:
         self._of_sessions[session] = self
         session.on("speech_created", self._speech_created)
         session.once("agent_state_changed", lambda event: self._started.set())
-        session.on("user_input_transcribed", self._transcribed)
-        session.on("conversation_item_added", self._item_added)
+        if (ahead := self.call.ahead) is not None:
+            session.on("user_state_changed", partial(self._user_changed, ahead, session))
+            session.on("user_input_transcribed", partial(self._transcribed, ahead, session))
+            session.on("conversation_item_added", partial(self._item_added, ahead))
+        session.on("function_tools_executed", self._step_begins)
         session.once("close", self._closed)
         self.transforms = session.options.tts_text_transforms or ()
         release_in_pauses(session, lambda: self.call.context.locale)
@@ -105,6 +112,13 @@ class SessionHost:
 
     def playing_speech(self) -> SpeechHandle | None:
         return None if self._session is None else self._session.current_speech
+
+    def withholds(self, session: AgentSession[Any]) -> bool:
+        """Whether the agent may keep something from its model. A prepared request would not."""
+        if edits := may_edit_requests(session):
+            agent = type(session.current_agent).__name__
+            self.call.warn(f"no reply is prepared for {agent}: it may edit its model's requests")
+        return edits
 
     def forget_history(self) -> None:
         self.history.forget_all()
@@ -140,6 +154,14 @@ class SessionHost:
         self.reply(speech)
         _speech.set(speech)
         speech.add_done_callback(self._speech_done)
+        if speaks_too_early():
+            speech.interrupt(force=True)
+        elif event.source == "generate_reply":
+            self._step_begins()
+            if (ahead := self.call.ahead) is not None:
+                # LiveKit will have scheduled it by then, unless it is a preemptive one.
+                soon = asyncio.get_running_loop().call_soon
+                soon(lambda: ahead.speculating(not speech.scheduled))
         # Only now is a room's output sure to exist, and the speech has not yet taken hold of it.
         assert self._session is not None
         output = link = self._session.output.audio
@@ -148,23 +170,46 @@ class SessionHost:
         if output is not None and link is None:
             self._session.output.audio = _GatedOutput(self, output)
 
+    def _step_begins(self, event: object = None) -> None:
+        """All that is known of the steps of a model that is not wrapped."""
+        self.reply(self.running_speech()).step_begins()
+
     def _speech_done(self, speech: SpeechHandle) -> None:
         self.history.prune()
-        reply, items = self.reply(speech), speech.chat_items
-        said = items[-1] if items and items[-1].type == "message" else None
+        reply, session = self.reply(speech), self._session
+        assert session is not None
+        # By time: words that came before a tool's result are added once they have played.
+        last = max(speech.chat_items, key=lambda it: it.created_at, default=None)
+        said = last if last and last.type == "message" else None
         # LiveKit also marks a message as interrupted when its voice has failed.
         if not (speech.interrupted or speech.exception() or (said and said.interrupted)):
-            reply.uncached_step((said and said.text_content) or "")
+            text = (said and said.text_content) or ""
+            reply.uncached_step(text, lambda: as_messages(session.current_agent.chat_ctx))
             reply.played()
+        self._draft_if_idle()
+
+    def _draft_if_idle(self) -> None:
         if self.call.ahead is not None and all(each.done() for each in self._replies):
             self.call.ahead.history_changed()
 
-    def _transcribed(self, event: UserInputTranscribedEvent) -> None:
-        self._transcript.add(event.transcript, final=event.is_final)
+    def _user_changed(
+        self, ahead: WorkAhead, session: AgentSession[Any], event: UserStateChangedEvent
+    ) -> None:
+        """Since the last reply, a turn may have been ignored or the agent changed, unannounced."""
+        if event.new_state == "speaking":
+            if not finalized(session):
+                ahead.hear("", final=False)
+            self._draft_if_idle()
 
-    def _item_added(self, event: ConversationItemAddedEvent) -> None:
+    def _transcribed(
+        self, ahead: WorkAhead, session: AgentSession[Any], event: UserInputTranscribedEvent
+    ) -> None:
+        if event.transcript.strip() and not self.withholds(session):
+            ahead.hear(f"{finalized(session)} {event.transcript}", final=event.is_final)
+
+    def _item_added(self, ahead: WorkAhead, event: ConversationItemAddedEvent) -> None:
         if event.item.type == "message" and event.item.role == "user":
-            self._transcript.committed()
+            ahead.turn_ended()
 
     def _closed(self, event: object) -> None:
         self._end()

@@ -14,7 +14,7 @@ from voicecache._call.dispatch import dispatch
 from voicecache._call.tools import Function, Reading, ToolUse, Writing
 from voicecache.ports import ToolCall
 from voicecache.runtimes._arguments import by_schema
-from voicecache.runtimes._prompt import as_history
+from voicecache.runtimes.livekit._history import as_messages
 from voicecache.runtimes.livekit._session import SessionHost
 
 ToolBody = Callable[..., Awaitable[Any]]
@@ -128,11 +128,8 @@ async def _use(
         reads = (name for name, it in tools if isinstance(declaration(it), Reading))
         reply.call.know_reads([*declared_reads, *reads])
         host.history.expect(proposed, use)
-    history = given.session.history
     try:
-        await dispatch(
-            reply, use, function, lambda: as_history(history.to_provider_format("openai")[0])
-        )
+        await dispatch(reply, use, function, lambda: as_messages(given.session.history))
     except Refused as refusal:
         host.refused(given.speech_handle, reply, refusal)
         raise ToolError(f"not started: {refusal.outcome}") from None

@@ -10,6 +10,8 @@ from pipecat.processors.aggregators.async_tool_messages import parse_message
 from pipecat.processors.aggregators.llm_context import LLMContext
 
 from voicecache._call.tools import ToolUse
+from voicecache.ports import Message
+from voicecache.runtimes._prompt import as_history
 
 #: The longest wait for a result to cross the pipeline, which it does behind any queued audio.
 RESULT_SECONDS = 2.0
@@ -24,6 +26,9 @@ class PipelineHistory:
         self._on_their_way: dict[str, tuple[ToolUse, asyncio.Event]] = {}
         self._write_ids: set[str] = set()
         self._forget_again: Callable[[], None] | None = None
+
+    def messages(self) -> tuple[Message, ...]:
+        return as_history(self.context.messages if self.context else ())
 
     def expect(self, write: ToolUse) -> None:
         self._write_ids.add(write.call.id)

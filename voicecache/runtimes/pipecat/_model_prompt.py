@@ -57,15 +57,17 @@ async def _from_request(llm: ModelSeam, context: LLMContext, side: SideOutput) -
         system_instruction=llm.settings.given_fields().get("system_instruction"),
         convert_developer_to_user=not getattr(llm, "supports_developer_role", True),
     )
-    built, absent = llm.build_chat_completion_params(invocation), (NotGiven, OpenAINotGiven, Omit)
-    # A copy: Pipecat edits messages in place, and what is sent must be what was keyed.
-    request = copy.deepcopy({name: it for name, it in built.items() if not isinstance(it, absent)})
-    return _chat_prompt(llm, context, request, side)
+    return _chat_prompt(llm, context, invocation, side)
 
 
 def _chat_prompt(
-    llm: ModelSeam, context: LLMContext, request: dict[str, Any], side: SideOutput
+    llm: ModelSeam, context: LLMContext, invocation: Mapping[str, Any], side: SideOutput
 ) -> ChatPrompt:
+    # As they are before a subclass has edited them, which it will do again for a longer request.
+    history = [dict(it) for it in invocation["messages"]]
+    built, absent = llm.build_chat_completion_params(invocation), (NotGiven, OpenAINotGiven, Omit)
+    # A copy: Pipecat edits messages in place, and what is sent must be what was keyed.
+    request = copy.deepcopy({name: it for name, it in built.items() if not isinstance(it, absent)})
     fields = _as_json(request)
     chat, tools = fields.pop("messages"), fields.pop("tools", None) or ()
     if not all("function" in tool for tool in tools):
@@ -82,8 +84,8 @@ def _chat_prompt(
 
     def extend(more: Sequence[Message]) -> ChatPrompt:
         # Mistral's service marks an assistant's message at the end as one to be continued.
-        earlier = [{k: v for k, v in it.items() if k != "prefix"} for it in request["messages"]]
-        longer = request | {"messages": [*earlier, *_as_history(llm, more)]}
+        earlier = [{k: v for k, v in it.items() if k != "prefix"} for it in history]
+        longer = {**invocation, "messages": [*earlier, *_as_history(llm, more)]}
         return _chat_prompt(llm, context, longer, SideOutput())
 
     return ChatPrompt(

@@ -18,7 +18,6 @@ from pipecat.frames.frames import (
     Frame,
     FunctionCallFromLLM,
     FunctionCallResultFrame,
-    InterimTranscriptionFrame,
     InterruptionFrame,
     InterruptionWorkerFrame,
     LLMAssistantPushAggregationFrame,
@@ -26,13 +25,10 @@ from pipecat.frames.frames import (
     LLMFullResponseEndFrame,
     LLMTextFrame,
     StartFrame,
-    TranscriptionFrame,
+    UserStoppedSpeakingFrame,
     UserTurnResponseCancelFrame,
 )
-from pipecat.processors.aggregators.llm_response_universal import (
-    LLMAssistantAggregator,
-    LLMUserAggregator,
-)
+from pipecat.processors.aggregators.llm_response_universal import LLMAssistantAggregator
 from pipecat.processors.frame_processor import (
     FrameCallback,
     FrameDirection,
@@ -43,10 +39,11 @@ from pipecat.services.llm_service import LLMService
 from pipecat.utils.errors import ErrorCategory
 
 from voicecache import Outcome
+from voicecache._call.ahead.preparation import speaks_too_early
 from voicecache._call.call import Call
 from voicecache._call.reply import Reply
-from voicecache.runtimes._transcript import TurnTranscript
 from voicecache.runtimes.pipecat._history import PipelineHistory
+from voicecache.runtimes.pipecat._listening import follow_caller
 
 #: After these, the assistant aggregator has added what the agent said to the context.
 _ENDINGS = (LLMFullResponseEndFrame, LLMAssistantPushAggregationFrame, InterruptionFrame)
@@ -80,6 +77,8 @@ class Member(FrameProcessor):
         direction: FrameDirection = FrameDirection.DOWNSTREAM,
         callback: FrameCallback | None = None,
     ) -> None:
+        if speaks_too_early():
+            return
         # On arrival: an interruption is processed some turns of the event loop later.
         self._cache_host.observe(frame)
         await super().queue_frame(frame, direction, callback)
@@ -106,13 +105,15 @@ class Replying(Member, LLMService[Any]):
         self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM
     ) -> None:
         host = self._cache_host
+        if speaks_too_early():
+            return
         if isinstance(frame, LLMTextFrame):
             host.step_text.append(frame.text)
         elif isinstance(frame, ErrorFrame | UserTurnResponseCancelFrame):
             host.observe(frame)
         await super().push_frame(frame, direction)
         if isinstance(frame, LLMFullResponseEndFrame) and not host.proposals:
-            host.reply.uncached_step("".join(host.step_text))
+            host.reply.uncached_step("".join(host.step_text), host.history.messages)
             if host.reply.tells_of_writes:
                 await super().push_frame(ReplyEndFrame(host.reply))
 
@@ -142,12 +143,10 @@ class PipelineHost:
         #: Steps whose words have yet to reach history.
         self._steps_playing = 0
         self._members: list[Member] = []
-        self._aggregator: LLMAssistantAggregator | None = None
         self._seen: deque[int] = deque(maxlen=64)
 
     def bind(self, call: Call, end: Callable[[], asyncio.Task[None]]) -> None:
         self.call, self.reply, self._end = call, call.begin(lambda: False), end
-        self._transcript = TurnTranscript(call)
 
     def enlist(self, processor: FrameProcessor, mixin: type[M]) -> M:
         processor.__class__ = _combined(mixin, type(processor))
@@ -156,15 +155,17 @@ class PipelineHost:
         return member
 
     def join(self, member: Member) -> None:
+        known = any(it.pipeline_worker is member.pipeline_worker for it in self._members)
         self._members.append(member)
-        if self._aggregator is not None:
+        if known:
             return
-        for processor in processors_in(member.pipeline_worker.pipeline):
-            if isinstance(processor, LLMAssistantAggregator) and self._aggregator is None:
-                self._aggregator, self.history.context = processor, processor.context
+        processors = list(processors_in(member.pipeline_worker.pipeline))
+        for processor in processors:
+            if isinstance(processor, LLMAssistantAggregator) and self.history.context is None:
+                self.history.context = processor.context
                 processor.add_event_handler("on_after_process_frame", self._reached_history)
-            elif isinstance(processor, LLMUserAggregator) and self.call.ahead is not None:
-                processor.add_event_handler("on_before_process_frame", self._transcribed)
+        if self.call.ahead is not None:
+            follow_caller(self.call.ahead, member.pipeline_worker, processors)
 
     async def leave(self, member: Member) -> None:
         if member in self._members:
@@ -187,8 +188,8 @@ class PipelineHost:
             self.reply = self.call.begin()
         self.step_text, self.proposals = [], ()
         self._steps_playing += 1
-        if not frame.speculation:
-            self._transcript.committed()
+        if self.call.ahead is not None:
+            self.call.ahead.speculating(frame.speculation)
         async with self.history.awaiting_results():
             await self.reply.before_step()
 
@@ -202,12 +203,16 @@ class PipelineHost:
         elif isinstance(frame, BotSpeakingFrame):
             # A lease lapses without a push, and by now the transport holds the whole reply.
             self.call.recheck()
+        elif isinstance(frame, UserStoppedSpeakingFrame) and self.call.ahead is not None:
+            self.call.ahead.turn_ended()
         elif isinstance(frame, UserTurnResponseCancelFrame) or (
             isinstance(frame, ErrorFrame) and frame.category is not ErrorCategory.APPLICATION
         ):
             self.reply.fail()
             if isinstance(frame, UserTurnResponseCancelFrame):
                 self._steps_playing = 0
+                if self.call.ahead is not None:
+                    self.call.ahead.speculating(False)
 
     def interrupt(self, outcome: Outcome, reason: str) -> None:
         if self._members and self.stopping is None:
@@ -235,10 +240,6 @@ class PipelineHost:
         settled = isinstance(frame, _ENDINGS) and not (self._steps_playing or self.proposals)
         if settled and self.call.ahead is not None:
             self.call.ahead.history_changed()
-
-    def _transcribed(self, aggregator: FrameProcessor, frame: Frame) -> None:
-        if isinstance(frame, InterimTranscriptionFrame | TranscriptionFrame):
-            self._transcript.add(frame.text, final=isinstance(frame, TranscriptionFrame))
 
 
 def processors_in(pipeline: FrameProcessor) -> Iterator[FrameProcessor]:

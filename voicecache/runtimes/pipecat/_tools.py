@@ -21,7 +21,6 @@ from voicecache._call.tools import Function, Reading, ToolUse, Writing
 from voicecache._tools.cache import Unstorable
 from voicecache.ports import ToolCall
 from voicecache.runtimes._arguments import Validate, by_schema, by_signature
-from voicecache.runtimes._prompt import as_history
 from voicecache.runtimes.pipecat._internals import tool_form, tool_functions
 from voicecache.runtimes.pipecat._pipeline import Member, PipelineHost, Replying, processors_in
 
@@ -181,9 +180,7 @@ async def _use(
         host.call.know_reads(read_names(llm))
         host.history.expect(use)
     try:
-        await dispatch(
-            reply, use, function, lambda: as_history(context.messages if context else ())
-        )
+        await dispatch(reply, use, function, host.history.messages)
     except Refused as refusal:
         why = "not permitted" if refusal.outcome is Outcome.DENIED else refusal.outcome.value
         # Settled in history first, and only then interrupted.

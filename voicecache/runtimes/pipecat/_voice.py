@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 
 from pipecat.services.tts_service import TTSService
 
+from voicecache import Outcome, Refused
 from voicecache.ports import Audio, Done, SpeechRequest, Word
 from voicecache.runtimes._attributes import digest, options_of, plain
 from voicecache.runtimes.pipecat import _internals
@@ -57,6 +58,10 @@ class ServiceVoice:
         self._voices = voices
         self._quiet = quiet
 
+    @property
+    def _outdated(self) -> bool:
+        return self._voices.revision(self.expression) != self.revision
+
     def synthesize(self, request: SpeechRequest) -> AsyncIterator[Audio | Word | Done]:
         async def whole() -> AsyncIterator[str]:
             yield request.text + " " * self._voices.dialect.socket
@@ -69,6 +74,8 @@ class ServiceVoice:
         voices, service = self._voices, self._voices.service
         async with voices.alone:
             await service._resets.wait()
+            if self._quiet and self._outdated:  # a turn could take it for the earlier voice
+                raise Refused(Outcome.INTERRUPTED, "voice_changed")
             live = service._request = VendorRequest(service, voices.dialect, self.expression)
             live.quiet = self._quiet
             sending = live.task = asyncio.create_task(self._send(request, sentences, live))
@@ -78,9 +85,7 @@ class ServiceVoice:
                     item = await live.next()
                     if isinstance(item, Audio):
                         await service.stop_ttfb_metrics()
-                    elif (
-                        isinstance(item, Done) and voices.revision(self.expression) != self.revision
-                    ):
+                    elif isinstance(item, Done) and self._outdated:
                         item = Done(storable=False)  # it was changed without a frame
                     yield item
             finally:
