@@ -6,7 +6,7 @@ Where it cannot tell, it deletes: that costs a miss.
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 from voicecache._cache.passages import SearchText
@@ -19,6 +19,7 @@ from voicecache._model.errors import InputError
 from voicecache._model.keys import BLANK
 from voicecache._model.origin import UNKNOWN
 from voicecache._speech import latencies
+from voicecache._speech.library.phrases import PhraseLibrary
 from voicecache._speech.text.normalisation import checked_text
 from voicecache._speech.text.segmenter import segment
 from voicecache._storage import kept
@@ -64,9 +65,22 @@ class _Search(Protocol):
 
 
 async def erase(
-    core: Core, tenant: str, subject: str | None, tool: str | None, text: str | None, dry_run: bool
+    core: Core,
+    library: PhraseLibrary,
+    tenant: str,
+    subject: str | None,
+    tool: str | None,
+    text: str | None,
+    dry_run: bool,
 ) -> Erased:
     erased = await _erase(core, tenant, subject, tool, text, dry_run)
+    if text is not None and subject is None:
+        doomed = partial(_is_held, SearchText(text))
+        if count := await library._unpin(tenant, lambda it: doomed(it.text, it.say), dry_run):
+            erased.found[kept.PINS] = count
+    if not dry_run and tool is None and None in (subject, text):
+        whole = subject is None and text is None
+        await (library._tenant_purged if whole else library._clips_purged)(tenant)
     if erased.total and not dry_run and core.settings.causes:
         keys, marks = core.keys, core.causes.purges
         label, owner = keys.tenant(tenant), None if subject is None else keys.owner(tenant, subject)
@@ -118,6 +132,10 @@ async def _erase(
             break
         search.widen()
     return erased
+
+
+def _is_held(words: SearchText, *texts: str) -> bool:
+    return any(SearchText(text).holds(words) for text in texts)
 
 
 class _Traces:
@@ -227,17 +245,17 @@ class _TextSearch:
 
     def matches(self, scanned: Scanned) -> bool | None:
         key, entry, origin = scanned
+        if key.kind in (kept.PINNED_SPEECH, kept.RECORDING):
+            return origin is not None and _is_held(self._words, origin.text, origin.written)
         if key.kind not in _CONTENT:
             return key.topic in self._topics
         if key.kind == "tool" and entry is not None:
             return SearchText(str(entry.value, errors="replace")).holds(self._words)
         if origin is None or origin.written == UNKNOWN:
             return None
-        text = SearchText(origin.text)
         if not (
-            text.holds(self._words)
-            or SearchText(origin.written).holds(self._words)
-            or (key.kind in _SPEECH and self._overlaps(text))
+            _is_held(self._words, origin.text, origin.written)
+            or (key.kind in _SPEECH and self._overlaps(SearchText(origin.text)))
         ):
             return False
         self._found.add(key.topic)

@@ -21,6 +21,7 @@ from voicecache._responses.semantic.options import Answers
 from voicecache._responses.semantic.tier import open_tier
 from voicecache._speech import latencies
 from voicecache._speech.cache import SpeechCache
+from voicecache._speech.library.phrases import PhraseLibrary
 from voicecache._storage import Opened, kept, open_store
 from voicecache._tools.cache import ToolCache
 from voicecache.ports import Authority, Store, Usage
@@ -38,6 +39,7 @@ class _Open:
     responses: ResponseCache
     speech: SpeechCache
     tools: ToolCache
+    phrases: PhraseLibrary
     #: For the tenants that have a call open.
     habits: WeakValueDictionary[str, Habits] = field(default_factory=WeakValueDictionary)
 
@@ -82,12 +84,14 @@ class VoiceCache:
         except BaseException:
             await _close(opened, core)
             raise
-        responses = ResponseCache(core, tier)
-        self._state = _Open(opened, core, responses, SpeechCache(core), ToolCache(core))
+        responses, speech = ResponseCache(core, tier), SpeechCache(core)
+        phrases = PhraseLibrary(core, speech)
+        self._state = _Open(opened, core, responses, speech, ToolCache(core), phrases)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         state, self._state = self._open, None
+        state.speech._library.usage.close()
         await _close(state.opened, state.core)
 
     @property
@@ -101,6 +105,10 @@ class VoiceCache:
     @property
     def tools(self) -> ToolCache:
         return self._open.tools
+
+    @property
+    def phrases(self) -> PhraseLibrary:
+        return self._open.phrases
 
     def gate(
         self, context: Context, authority: Authority, current: Callable[[], bool] = lambda: True
@@ -132,7 +140,7 @@ class VoiceCache:
     async def _erase(
         self, tenant: str, subject: str | None, tool: str | None, text: str | None, dry_run: bool
     ) -> Erased:
-        erased = await erase(self._core, tenant, subject, tool, text, dry_run)
+        erased = await erase(self._core, self.phrases, tenant, subject, tool, text, dry_run)
         if not dry_run:
             self._core.fills.forget()
             self.speech._forget()
@@ -152,7 +160,7 @@ class VoiceCache:
     async def stats(self) -> Mapping[str, Usage]:
         """The entries and bytes in the store, by kind."""
         usage = await self._open.opened.store.usage()
-        own = kept.SWITCH, latencies.KIND, *kept.UNCOUNTED
+        own = kept.SWITCH, kept.PINS, latencies.KIND, *kept.UNCOUNTED
         return {kind: usage[kind] for kind in sorted(usage) if kind not in own}
 
     async def savings(self, tenant: str, *, days: int = 30) -> list[Savings]:

@@ -6,7 +6,8 @@ call uses a stand-in that stores nothing: a private cache would miss other worke
 
 import asyncio
 import contextvars
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from typing import ClassVar
 
 from voicecache._cache.voice_cache import VoiceCache
@@ -125,6 +126,23 @@ class CacheHandle:
             if not opener.calls:
                 del self._openers[self.wanted]
                 await opener.aclose()
+
+
+@asynccontextmanager
+async def held_open(cache: VoiceCache) -> AsyncIterator[None]:
+    """Have a cache open as a call would. No caller is waiting, so nothing stands in for it."""
+    if not isinstance(cache, VoiceCache):
+        raise InputError(f"cache must be a VoiceCache, not {type(cache).__name__}")
+    handle = CacheHandle(cache)
+    handle.acquire()
+    try:
+        if (opener := handle._opener) is not None:
+            await opener._tried.wait()
+            if not opener.opened:
+                raise StoreError("the cache did not open: the log says why")
+        yield
+    finally:
+        await handle.release()
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

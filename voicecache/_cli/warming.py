@@ -14,11 +14,17 @@ from voicecache._model.context import Context
 from voicecache._model.errors import InputError, ProviderError, StoreError, VoiceCacheError
 from voicecache._model.events import Event
 from voicecache._model.outcomes import Lookup, Sharing, Source
+from voicecache._speech.library.startup import MAX_FAILURES_IN_A_ROW
 from voicecache.ports import Audio, AudioFormat, SpeechRequest, Synthesizer
 
 #: A phrase in one format.
 WarmedClip = tuple[str, AudioFormat]
-MAX_FAILURES_IN_A_ROW = 5
+#: Unless `speech_ttl` is set. After jitter it is still over 90 days.
+WARMED_LIFE = 100 * 86400
+NOT_FOR_RUNTIMES = (
+    "Pipecat and LiveKit bots cannot use warmed speech, as only a bot knows its vendor's settings: "
+    "for them, run `voicecache phrases pin`"
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -51,6 +57,8 @@ class Warming:
 
     async def run(self, config: Config, factory: str | None) -> Warmed:
         warmed = self._warmed
+        if "speech_ttl" not in config.cache.model_fields_set:
+            config = config.with_settings(speech_ttl=WARMED_LIFE)
         async with (
             _synthesizer(config, factory) as synthesizer,
             administered(config, create=True, on_event=self._watch) as cache,
@@ -58,7 +66,7 @@ class Warming:
         ):
             if not (config.cache.sharing and await sharing_is_on(cache)):
                 raise InputError("sharing is switched off, so no caller could use warmed speech")
-            absent = _Absent(synthesizer)
+            absent, cache.speech._library.usage.counting = _Absent(synthesizer), False
             warmed.missing = list(await self._speak_all(cache, absent, self._clips))
             warmed.present = len(self._clips) - len(warmed.missing)
             # Without word times a sentence is stored whole. If another phrase then stores one of
@@ -118,7 +126,6 @@ async def _synthesizer(config: Config, factory: str | None) -> AsyncIterator[Syn
         elif config.speech is not None:
             made = await stack.enter_async_context(config.speech.open())
         else:
-            raise InputError(
-                "warming needs a [speech] table in the configuration, or --synthesizer"
-            )
+            needed = "warming needs a [speech] table in the configuration, or --synthesizer"
+            raise InputError(f"{needed}. {NOT_FOR_RUNTIMES}")
         yield made

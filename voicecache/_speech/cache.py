@@ -13,6 +13,7 @@ from voicecache._model.context import Context, checked_context, checked_name
 from voicecache._model.errors import InputError, ProviderError
 from voicecache._model.outcomes import Sharing
 from voicecache._speech.latencies import Latencies
+from voicecache._speech.library.state import LibraryState
 from voicecache._speech.lookup import Recent, SpeechLookup
 from voicecache._speech.pieces import Piece
 from voicecache._speech.recording import Pace
@@ -145,6 +146,7 @@ class SpeechCache:
         self._uncut: set[str] = set()
         self._records = TrackRecords(core)
         self._latencies = Latencies()
+        self._library = LibraryState(core)
         self._planner, self._sound = Planner, FirstSound
         self._now = asyncio.get_running_loop().time
 
@@ -212,6 +214,7 @@ class SpeechCache:
             self._recent,
             self._uncut,
             self._records,
+            self._library,
             context,
             revision,
             format,

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterable
 from voicecache._speech.audio.fitness import usual_seconds
 from voicecache._speech.head_start import covered
 from voicecache._speech.latencies import Latency
+from voicecache._speech.library import matching
 from voicecache._speech.lookup import SpeechLookup
 from voicecache._speech.policy import may_end_request
 from voicecache._speech.rendering import Rendering, speech_request
@@ -35,6 +36,11 @@ class FirstSound:
         try:
             while not (lines := _covering(script, delay)):
                 if not await script.receive():
+                    return None
+            if lookup.core.vault.journal.has_pins and (pins := await lookup.pins()):
+                # A pinned phrase is planned as a whole, so no turn would take a part of it.
+                starts = range(script.lines.index(lines[-1]) + 1)
+                if any(any(matching.search(pins, script, at)) for at in starts):
                     return None
         finally:
             await script.close()

@@ -1,7 +1,7 @@
 """One caller's view of the stored speech: what is there, and where new speech belongs."""
 
 import asyncio
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,6 +20,8 @@ from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Lookup, Sharing
 from voicecache._speech.audio.clip import Clip
 from voicecache._speech.audio.unchecked import read_clip
+from voicecache._speech.library.pins import PinSet
+from voicecache._speech.library.state import LibraryState
 from voicecache._speech.text.normalisation import fold
 from voicecache._speech.text.opening import opening_groups
 from voicecache._speech.text.segmenter import Clause
@@ -52,6 +54,10 @@ class Phrase:
     found: Found[Clip] | None = None
     #: How many characters at the start and the end of `text` are tags that were not written there.
     added: tuple[int, int] = (0, 0)
+    #: The key of its entry, if that is a shared one.
+    hit: Key | None = None
+    #: Set for a pinned phrase, whose rendering is stored by this.
+    keep: Callable[[Clip], Awaitable[None]] | None = None
 
     @property
     def written(self) -> str:
@@ -74,6 +80,7 @@ class SpeechLookup:
     #: The revisions whose word times have failed to show where two clauses meet.
     uncut: set[str]
     records: TrackRecords
+    library: LibraryState
     context: Context
     revision: str
     format: AudioFormat
@@ -116,7 +123,12 @@ class SpeechLookup:
             if len(self.recent) >= _RECENT_TEXTS:
                 self.recent.clear()
             self.recent[text] = computed if len(known) >= _RECENT_SCOPES else known | computed
-        counts = len(keys) == 2 and (found.entry is None or where is keys[1]) and self._counts
+        if found.entry is not None and where.owner == BLANK:
+            return Phrase(text, keys[-1], None, found, (0, 0), where)
+        if found.fence and scopes is not _OWN and not core.vault.journal.attend():
+            # The journal may tell of a new pin. Its read was sent beside the lookup.
+            await core.vault.journal.refresh()
+        counts = len(keys) == 2 and self._counts
         return Phrase(text, keys[-1], keys[0] if counts else None, found)
 
     async def find_clause(self, clause: Clause, *, report: bool = True) -> Phrase:
@@ -124,6 +136,21 @@ class SpeechLookup:
         phrase = await self.find(text, report=report) if clause.reusable else Phrase(text)
         phrase.added = len(clause.opens), len(clause.closes)
         return phrase
+
+    async def pins(self) -> PinSet | None:
+        """The phrases that are pinned for this caller, if any."""
+        if self.sharing is Sharing.NONE:
+            return None
+        return await self.library.pins.for_call(self.context)
+
+    async def find_pinned(self, key: Key) -> Found[Clip]:
+        if self.gate is not None:
+            await self.gate.admit()
+        core, reader = self.core, None if self._lineage.ahead else self.context
+        found = core.peek(reader, key, self.gate)
+        found = found or (await core.fetch(reader, [key], CLIP, self.gate))[1]
+        self._lineage.saw(key, found.fence)
+        return found
 
     async def find_openings(self, clause: str, *, report: bool = True) -> list[Phrase]:
         """The openings that hearing the clause counts toward. The last holds any shared entry."""
@@ -179,7 +206,8 @@ class SpeechLookup:
             keys.insert(0, self.key(text, Sharing.TENANT)._replace(topic=phrase.key.topic))
         where, found = await self._first(keys, report=True)
         shared = phrase.shared if where is phrase.key else None
-        return Phrase(text, phrase.key, shared, found) if found.entry else None
+        hit = where if where.owner == BLANK else None
+        return Phrase(text, phrase.key, shared, found, hit=hit) if found.entry else None
 
     async def anticipate(self, clause: str, first: str | None) -> None:
         """Look up a clause that only waits for the next token to confirm its end.
@@ -237,9 +265,14 @@ class SpeechLookup:
         return self.core.vault.entry(key, clip, self.core.settings.speech_ttl)
 
     async def store(self, phrase: Phrase, clip: Clip) -> None:
-        if phrase.key is not None:
-            slot = self._slot(phrase.key, phrase.fence, phrase.text)
-            await slot.store(self.entry(phrase.key, clip), phrase.text)
+        if phrase.keep is not None:
+            await phrase.keep(clip)
+        elif (key := phrase.key) is not None:
+            await self._store(key, phrase.fence, phrase.text, self.entry(key, clip))
+
+    def note(self, key: Key, text: str, entry: Entry[Clip], uses: int) -> None:
+        """Tell the library of a shared clip that was stored, or is about to play."""
+        self.library.usage.add(key, text, entry, self.context, self.revision, self.format, uses)
 
     async def would_share(self, phrase: Phrase) -> bool:
         if phrase.shared is None or phrase.fence is None:
@@ -293,7 +326,19 @@ class SpeechLookup:
             return
         hearers = await self.audience.count(self.context, shared, fence)
         if hearers and entry is not None:
-            await self._slot(shared, fence, text).store(entry, text, hearers)
+            await self._store(shared, fence, text, entry, hearers)
+
+    async def _store(
+        self,
+        key: Key,
+        fence: Fence | None,
+        text: str,
+        entry: Entry[Clip],
+        hearers: Sequence[str] = (),
+    ) -> None:
+        stored = await self._slot(key, fence, text).store(entry, text, hearers)
+        if stored and key.owner == BLANK and key.kind != OPENING:
+            self.note(key, text, entry, uses=0)
 
     def _slot(self, key: Key, fence: Fence | None, text: str) -> Slot[Clip]:
         slot = Slot(self.core, self.context, self.gate, CLIP, key, fence, self._lineage)

@@ -79,6 +79,11 @@ class PieceQueue:
         """Whether the next piece would be the reply's first, and could have a head start."""
         return self.starting and not self._said and self._gives_head_starts()
 
+    @property
+    def began_early(self) -> bool:
+        """Whether the first words of the next piece have played already."""
+        return self._early is not None
+
     def add_silence(self, text: str) -> None:
         """For text that a synthesizer would answer with nothing."""
         if text:
@@ -112,12 +117,14 @@ class PieceQueue:
     ) -> Piece:
         """`writing_since` is when the passage's first sentence began, if it has not ended."""
         lookup = self._lookup
-        if not passage.growing:
+        if not (passage.growing or passage.whole):
             await passage.find_whole(lookup, self._synthesizer.word_times)
         if (whole := passage.whole) is not None and (entry := whole.entry) is not None:
             piece = self._join(passage.text, entry.value, Source.HIT)
             piece.expires = entry.expires
             piece._told = partial(lookup.count, whole, entry) if whole.shared else None
+            if whole.hit is not None:
+                lookup.note(whole.hit, whole.text, entry, 1)
             if self.starting and not self.requested:
                 self._stored.append(entry.value)
         else:
@@ -159,7 +166,9 @@ class PieceQueue:
     ) -> Piece:
         lookup, text, hidden = self._lookup, passage.text, self.hidden
         before = "" if self._early and self._unfinished else self._said
-        request = speech_request(lookup, text, before, after)
+        if passage.whole and passage.whole.keep:  # it is kept for every call, so it follows none
+            before = ""
+        request = speech_request(lookup, passage.respelt or text, before, after)
         rendering, asked = Rendering(lookup, self._synthesizer, request, passage), self._pace.now()
         # Later requests may queue behind the first, so only that one is timed.
         timed = not self.requested and writing_since is None

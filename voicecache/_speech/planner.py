@@ -3,6 +3,7 @@
 A voice that takes a request for each sentence gets each run of misses as one. A streaming voice
 gets one context, with everything from the first miss on. Either rendering is then cut into clauses
 by its word times. `policy` says where a sentence may be split, and `start` when a reply may begin.
+A pinned phrase is one piece, however many clauses it has.
 """
 
 import asyncio
@@ -13,6 +14,9 @@ from voicecache._model.tally import INSTANT
 from voicecache._speech.first_sound import prepared_lines
 from voicecache._speech.head_start import covered
 from voicecache._speech.latencies import Latencies
+from voicecache._speech.library import matching
+from voicecache._speech.library.pinned import PinnedSpeech
+from voicecache._speech.library.pins import Pin, PinSet
 from voicecache._speech.lookup import Phrase, SpeechLookup
 from voicecache._speech.piece_queue import PieceQueue
 from voicecache._speech.pieces import Piece
@@ -39,6 +43,9 @@ class Planner:
     _error: Exception | None = None
     #: Hands the rest of the text to a streaming voice.
     _following: asyncio.Task[None] | None = None
+    _pins: PinSet | None = None
+    #: A finished sentence that may begin a pinned phrase, and since when it has waited.
+    _waiting: tuple[ScriptLine, float] | None = None
 
     def __init__(
         self,
@@ -61,11 +68,11 @@ class Planner:
         self._prepared = not before and bool(lookup.first_sounds())
         self._script = Script(text, Segmenter(clauses=clauses, locale=locale, before=before), timed)
 
-    def missed(self, phrase: Phrase) -> None:
-        """Spare it the lookup of a first clause that was just found missing."""
+    def looked_up(self, phrase: Phrase) -> None:
+        """Spare it the lookup of a first clause that was just made."""
         for line in self._script.sentence()[0][:1]:
             if line.clause.text == phrase.text:
-                line.phrase = phrase
+                line.phrase, line.apart = phrase, phrase.entry is not None
 
     async def next(self) -> Piece:
         """Raises `StopAsyncIteration` at the end. After any error it must not be called again."""
@@ -118,9 +125,13 @@ class Planner:
             await asyncio.wait([following])
             self._following = None
             following.result()
+        if self._lookup.core.vault.journal.has_pins:
+            self._pins = await self._lookup.pins()
+            if self._pins and await self._plan_pinned(self._pins, until):
+                return True
         if self._prepared and await self._plan_first_sound():
             return True
-        sentence, unfinished = self._script.sentence()
+        sentence, unfinished = self._sentence()
         lines = spoken(sentence)
         if sentence and not lines:  # an emoji, or only the news that a sentence has ended
             self._pieces.add_silence(sentence[0].clause.text)
@@ -144,6 +155,37 @@ class Planner:
         else:
             return await self._wait_for_text(lines, until)
         return True
+
+    def _sentence(self) -> tuple[list[ScriptLine], str | None]:
+        """The next sentence, which is taken to end where a pinned phrase begins."""
+        lines, unfinished = self._script.sentence()
+        if self._pins and (count := matching.before_next(self._pins, self._script, lines)):
+            return lines[:count], None
+        return lines, unfinished
+
+    async def _plan_pinned(self, pins: PinSet, until: float) -> bool:
+        """Plan the pinned phrase that comes next, or wait for the rest of one. False if none."""
+        script = self._script
+        if self._pieces.began_early:
+            return False
+        found, awaited = matching.search(pins, script)
+        if awaited and (deadline := self._deadline_for(awaited)) > self._now():
+            await script.receive(min(until, deadline))
+            return True
+        if found is not None:
+            self._prepared, speech = False, PinnedSpeech(self._lookup, found.pin)
+            await self._pieces.add(await speech.passage(found.text, found.added))
+            self._planned(script.lines[: found.lines])
+        return found is not None
+
+    def _deadline_for(self, pin: Pin) -> float:
+        lines = self._script.lines
+        if not any(line.clause.ends_sentence for line in lines):
+            return math.inf
+        if self._waiting is None or self._waiting[0] is not lines[0]:
+            self._waiting = lines[0], self._now()
+        patience = matching.PATIENCE_IF_REPLACED if pin.replaced else matching.PATIENCE
+        return self._waiting[1] + patience
 
     async def _plan_first_sound(self) -> bool:
         self._prepared = False
@@ -196,7 +238,7 @@ class Planner:
         script, lookup = self._script, self._lookup
         await self._pieces.first_sound_rendered()
         await script.catch_up()
-        sentence, unfinished = script.sentence()
+        sentence, unfinished = self._sentence()
         whole = None
         if not self._cuts and unfinished is None and len(spoken(sentence)) > 1:
             run = await self._look_up_together(sentence)
@@ -210,6 +252,7 @@ class Planner:
         opens = lines[0].clause.opens if lines else script.segmenter.markup.opens
         start = lines[0].start if lines else len(script.written) - len(script.segmenter.pending)
         if script.ended and 0 < len(lines) <= _TOGETHER:
+            lines = lines[: matching.context_lines(self._pins, script)] if self._pins else lines
             await self._look_up_together(lines)
             lines = _less_stored_end(lines)
             closes = lines[-1].clause.closes
@@ -220,14 +263,15 @@ class Planner:
             )
             self._planned(lines)
             return
-        written, first = opens + script.written[start:], phrases(lines[:1])
+        held = matching.Withholding(self._pins, start)
+        written, first = opens + held.release(script), phrases(lines[:1])
         passage = RequestText(
             normalise(written), first, (len(opens), 0), written, whole, growing=True
         )
         writing = script.began if unfinished is not None else None
         piece = await self._pieces.add(passage, writing_since=writing)
         self._pieces.end_sentence()
-        self._following = passage.follow(script, lookup, self._cuts, piece)
+        self._following = passage.follow(script, lookup, self._cuts, piece, held)
 
     async def _look_up_together(self, lines: Sequence[ScriptLine]) -> list[Phrase]:
         new = [line for line in spoken(lines) if line.phrase is None]
@@ -253,4 +297,5 @@ def _too_long_to_keep(unfinished: str) -> bool:
 def _less_stored_end(lines: list[ScriptLine]) -> list[ScriptLine]:
     """Up to the end of the last sentence that needs the voice."""
     last = max((at for at, it in enumerate(lines) if it.phrase and not it.phrase.entry), default=0)
-    return lines[: next(at for at in range(last, len(lines)) if lines[at].clause.ends_sentence) + 1]
+    ends = (at + 1 for at in range(last, len(lines)) if lines[at].clause.ends_sentence)
+    return lines[: next(ends, None)]

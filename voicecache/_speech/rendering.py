@@ -116,7 +116,7 @@ class Rendering:
         return [self.passage.whole] if self.passage.whole else self.passage.run
 
     async def _commit(self, items: list[bytes | Mark], done: Done) -> None:
-        if any(part.fence for part in self._parts):
+        if any(part.fence or part.keep for part in self._parts):
             for part, clip in self._cut(as_clip(items)):
                 if part.entry is None:
                     await self.lookup.store(part, clip)
@@ -209,7 +209,9 @@ class Rendering:
         speed = speed_in(
             {"speed": getattr(self.synthesizer, "speed", None), **self.request.settings}
         )
-        fit = fit_to_store(whole, self.passage.text, self.request.format, speed)
+        respelt = self.passage.respelt  # the word times are placed in the written text
+        said = (Clip(whole.audio), respelt) if respelt else (whole, self.passage.text)
+        fit = fit_to_store(*said, self.request.format, speed)
         if fit and (self.openings or sum(it.key is not None for it in self.passage.run) > 1):
             timing = self._timing_of(whole)
             if timing.spells_text():

@@ -38,11 +38,19 @@ class Repeat:
         lookup, text, self._text = self._lookup, self._text, ""
         if not text:
             raise StopAsyncIteration
-        phrase = await lookup.find(text)
-        if (entry := phrase.entry) is None:
+        journal, pins = lookup.core.vault.journal, lookup.library.pins
+        if journal.has_pins and pins.may_hold(lookup.context, text):
             self._planner = self._plan()
-            self._planner.missed(phrase)
             return await self._planner.next()
+        changes = journal.changes
+        phrase = await lookup.find(text)
+        # A new pin may have come to light during the lookup.
+        if (entry := phrase.entry) is None or journal.changes != changes:
+            self._planner = self._plan()
+            self._planner.looked_up(phrase)
+            return await self._planner.next()
+        if phrase.hit is not None:
+            lookup.note(phrase.hit, text, entry, 1)
         told = partial(lookup.count, phrase, entry) if phrase.shared else None
         sound, format, events = Recording(entry.value, lookup.format), lookup.format, lookup.events
         return Piece(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from voicecache._model.errors import Refused
+from voicecache._speech.library.matching import Withholding
 from voicecache._speech.lookup import Phrase, SpeechLookup
 from voicecache._speech.pieces import Piece
 from voicecache._speech.script import Script, ScriptLine
@@ -32,6 +33,8 @@ class RequestText:
     growing: bool = False
     #: Set if it is stored as one clip, and not clause by clause.
     whole: Phrase | None = None
+    #: What the voice is sent in its place, if anything.
+    respelt: str = ""
     _sent: int = 0
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
     _looked_up: asyncio.Event | None = None
@@ -72,26 +75,34 @@ class RequestText:
             await self._looked_up.wait()
 
     def follow(
-        self, script: Script, lookup: SpeechLookup, cuts: bool, piece: Piece
+        self, script: Script, lookup: SpeechLookup, cuts: bool, piece: Piece, held: Withholding
     ) -> asyncio.Task[None]:
         """Take on the rest of the script. The task raises what the text's source raised."""
         self._looked_up = done = asyncio.Event()
         piece._growing = True
-        task = asyncio.create_task(self._follow(script, lookup, cuts, piece))
+        task = asyncio.create_task(self._follow(script, lookup, cuts, piece, held))
         task.add_done_callback(lambda _: done.set())
         return task
 
-    async def _follow(self, script: Script, lookup: SpeechLookup, cuts: bool, piece: Piece) -> None:
+    async def _follow(
+        self, script: Script, lookup: SpeechLookup, cuts: bool, piece: Piece, held: Withholding
+    ) -> None:
         # Each clause is looked up as it ends, for its purge fence, and the voice waits for none.
         finds: list[asyncio.Task[Phrase]] = []
         skipped = len(self.text) - len(piece.text)
-        now, sent = asyncio.get_running_loop().time, len(script.written)
+        now = asyncio.get_running_loop().time
         patience = min(_IDLE, lookup.core.settings.provider_timeout / 2)
         between_sentences, closes, idle_at = False, "", now() + patience
         first_sentence, explained = 0, len(self.run)
         try:
             while True:
-                while script.lines or script.take():
+                if delta := held.release(script):
+                    if lookup.gate is not None:
+                        await lookup.gate.admit()
+                    self._extend(delta)
+                    piece._grow(self.text[skipped:])
+                    idle_at = now() + patience
+                while (script.lines or script.take()) and script.lines[0].end <= held.sent:
                     line = script.lines.pop(0)
                     between_sentences, closes = line.clause.ends_sentence, line.clause.closes
                     if speakable(line.clause.text):
@@ -101,17 +112,11 @@ class RequestText:
                     if between_sentences:
                         first_sentence = first_sentence or len(finds)
                 idle = between_sentences and not script.segmenter.pending.strip()
-                if idle and now() >= idle_at:
+                if held.ends_context or (idle and now() >= idle_at):
                     self._extend(closes)
                     break
                 if not await script.receive(idle_at if idle else math.inf):
                     break
-                if delta := script.written[sent:]:
-                    if lookup.gate is not None:
-                        await lookup.gate.admit()
-                    self._extend(delta)
-                    piece._grow(self.text[skipped:])
-                    sent, idle_at = len(script.written), now() + patience
         finally:
             self.run = []  # so that nothing is stored if the text broke off
             self.growing = False

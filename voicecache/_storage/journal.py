@@ -102,6 +102,8 @@ class Journal:
         self._watching = self._unreadable = self._undurable = False
         #: Some tenant may have pinned phrases.
         self.has_pins = False
+        #: Rises whenever a note is learnt.
+        self.changes = 0
         self._written = 0
         self._paused_until = -math.inf
         #: When the latest read that was answered was sent.
@@ -307,7 +309,9 @@ class Journal:
         return None if isinstance(contents, Lookup) else json.loads(bytes(contents.body))
 
     def _merge(self, notes: Notes) -> None:
-        self._notes.update({name: at for name, at in notes.items() if at > self.time_of(name)})
+        notes = {name: at for name, at in notes.items() if at > self.time_of(name)}
+        self._notes.update(notes)
+        self.changes += len(notes)
         if len(self._notes) > MAX_NOTES:
             ranked = sorted(self._notes, key=lambda it: (_rank(it), self._notes[it], it))
             self._notes = {name: self._notes[name] for name in ranked[-MAX_NOTES:]}

@@ -40,7 +40,8 @@ class MemoryStore:
         now = self._clock()
         if now - self._swept > SWEEP_SECONDS:
             self._sweep()
-        if key.kind in kept.KINDS:
+        # The catalog is small, and holds the counts of many clips.
+        if key.kind in kept.KINDS or key.kind == kept.CATALOG:
             self._kept[key] = value, now + ttl
             return True
         self._discard(key)
@@ -81,7 +82,7 @@ class MemoryStore:
                 self._kept[key] = held
 
     async def pinned(self, tenant: str) -> Sequence[Key]:
-        return [key for key in self._kept if key.tenant == tenant]
+        return [key for key in self._kept if key.tenant == tenant and key.kind != kept.CATALOG]
 
     async def usage(self) -> Mapping[str, Usage]:
         self._sweep()

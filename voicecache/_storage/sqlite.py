@@ -28,7 +28,7 @@ from voicecache._storage.database import (
     transaction,
 )
 from voicecache._storage.envelope import STAMP
-from voicecache._storage.kept import KINDS, UNCOUNTED, is_private_speech, is_shared_speech
+from voicecache._storage.kept import CATALOG, KINDS, UNCOUNTED, is_private_speech, is_shared_speech
 from voicecache._storage.lru import ENTRY_OVERHEAD, PROTECTED_SHARE
 from voicecache._storage.selection import Selection
 from voicecache.ports import Key, Selector, Usage
@@ -43,6 +43,8 @@ BATCH_SECONDS, BATCH_PAUSE = 0.02, 0.004
 
 #: The last use of a record of a kept kind, so that the search for a victim does not pass over it.
 _NEVER_IDLE = 1e300
+#: That of a part of the catalog, which is small, and holds the counts of many clips.
+_IDLE_LAST = 1e200
 
 _COLUMNS = ", ".join(Key._fields)
 _VALUE = f"SELECT sealed FROM entry JOIN value USING (id) WHERE {IS_KEY} AND expires > ?"
@@ -181,7 +183,7 @@ class SqliteStore:
             self._writes.submit(self._database.run, work, *args)
 
     def _note_use(self, key: Key) -> None:
-        if key.kind not in KINDS:
+        if key.kind not in KINDS and key.kind != CATALOG:
             self._used[key] = self._clock()
         if len(self._used) >= MAX_UNRECORDED_USES:
             self._later(_save_uses, self._used)
@@ -253,7 +255,7 @@ class SqliteStore:
 
 
 def _row(key: Key, value: bytes, now: float, ttl: float) -> tuple[Any, ...]:
-    used = _NEVER_IDLE if key.kind in KINDS else now
+    used = _NEVER_IDLE if key.kind in KINDS else _IDLE_LAST if key.kind == CATALOG else now
     return *key, len(value) + ENTRY_OVERHEAD, now + ttl, used, value
 
 

@@ -12,6 +12,9 @@ from voicecache._config import ConfigOption, load
 _KINDS = {
     "speech": "clips",
     "opening": "openings",
+    "pins": "pins",
+    "pinned": "pinned clips",
+    "recording": "recordings",
     "response": "replies",
     "tool": "tool results",
     "guesses": "tables of guesses",

@@ -1,0 +1,81 @@
+"""A pinned greeting from start-up to a full store, in each host."""
+
+import time
+
+from tests.hosts.drivers import Host
+from tests.library.support import DAY, GREETING, pitch, say, tone, voice
+from tests.runtimes.pipecat.rig import tts_service
+from tests.stores.support import real_cache
+from tests.support import FORMAT, context
+from tests.vendors import words
+from voicecache.providers import OpenAISpeech
+from voicecache.runtimes import livekit, pipecat
+
+CAP = 2**21
+
+
+async def start_up(name, rig, cache, progress=None):
+    if name == "pipecat":
+        service = tts_service("cartesia-ws", rig.vendors, rig.http)
+        return await pipecat.render_pinned(
+            cache, context(), service, revision="1", sample_rate=8000, progress=progress
+        )
+    if name == "livekit":
+        plugin = rig.plugin()
+        return await livekit.render_pinned(
+            cache, context(), plugin, revision="1", progress=progress
+        )
+    async with cache, OpenAISpeech(rig.vendors.url + "/v1", model="tts", revision="1") as tts:
+        return await cache.phrases.render(context(), tts, format=FORMAT, progress=progress)
+
+
+def pitch_heard(name, call):
+    if name == "controller":
+        return pitch(b"".join(call.sink.played))
+    ear = call.line.ear
+    return pitch(ear.audio if name == "pipecat" else ear.played, ear.sample_rate)
+
+
+async def test_a_pinned_greeting_is_rendered_replaced_and_kept(host, rig, tmp_path):
+    url, later, seen = f"sqlite:///{tmp_path}/cache.db", 0, []
+
+    def process():
+        return real_cache(url, clock=lambda: time.time() + later, store_bytes=CAP)
+
+    async def greeted(subject):
+        async with process() as rig.cache, Host(host.name, rig).call(subject=subject) as call:
+            await call.say(GREETING)
+            assert words(call.history[-1]) == words(GREETING) and not rig.vendors.speech
+            return call
+
+    async with process() as operator:
+        await operator.phrases.pin("acme", GREETING)
+        done = await start_up(host.name, rig, process(), seen.append)
+        assert seen == [done] and done.rendered == 1
+        assert words(" ".join(rig.vendors.spoken)) == words(GREETING)
+        rig.vendors.speech.clear()
+        assert (await greeted("ann")).heard == words(GREETING)
+
+        await operator.phrases.replace("acme", GREETING, recording=tone(0.5, format="FLAC"))
+        assert pitch_heard(host.name, await greeted("bob")) == 440
+
+        later = 30 * DAY
+        for number in range(150):
+            text = f"Filler {number} " + "word " * 20
+            await say(operator, voice(), text, sharing=("subject", "tenant")[number % 2])
+        assert (await operator.stats())["speech"].entries < 75
+        assert pitch_heard(host.name, await greeted("cat")) == 440
+        [row] = (await operator.phrases.search("acme", pinned=True)).phrases
+        assert (row.text, row.recorded, row.uses) == (GREETING, True, 2)
+
+
+async def test_a_respelling_is_heard_after_a_miss_and_history_keeps_the_text(host):
+    reply = "Hi Pete. Doctor Nguyen is in. Go on."
+    await host.cache.phrases.replace("acme", "Doctor Nguyen is in.", say={"Nguyen": "Win"})
+    host.vendors.reply = lambda body: reply
+    for subject in "ann", "bob":
+        async with host.call(subject=subject) as call:
+            await call.ask("Who is in?")
+            assert call.heard == words(reply.replace("Nguyen", "Win"))
+            assert words(call.history[-1]) == words(reply)
+    assert sum("Win" in text for text in host.vendors.spoken) == 1

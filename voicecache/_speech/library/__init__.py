@@ -1,0 +1,1 @@
+"""The phrase library: a catalog of shared speech, and what operators pin and replace."""
