@@ -9,8 +9,10 @@ from livekit.agents.tts import FallbackAdapter
 from pipecat.services.cartesia.tts import CartesiaTTSService
 from pipecat.services.openai.llm import OpenAILLMService
 
+from tests.ahead.test_controller import Shop
 from tests.hosts.cases import Bank
 from tests.runtimes.pipecat.rig import Line, until
+from tests.support import open_cache, virtual
 from voicecache import InputError, VoiceCacheError
 from voicecache.observability import write_timeline
 
@@ -104,6 +106,17 @@ async def test_a_timeline_overwrites_nothing_and_fails_no_call(host, tmp_path, c
     assert mine.read_text() == "<p>Mine"
     with pytest.raises(VoiceCacheError, match="not open"):
         write_timeline(call.call, tmp_path)
+
+
+@virtual
+async def test_a_long_call_is_drawn_whole_in_several_charts(tmp_path):
+    async with open_cache() as cache, Shop(cache).call() as call:
+        path = write_timeline(call, tmp_path, text=True)
+        for turn in range(100):
+            await call.ask(f"item {turn}")
+    page = path.read_text(encoding="utf-8")
+    assert all(f"turn “item {turn}”" in page for turn in range(100))
+    assert 10 < page.count("<section") < 30
 
 
 CHANGES = [({}, "new"), ({"voice": "bob"}, "voice"), ({"rate": 16000}, "rate")]

@@ -208,7 +208,7 @@ class Causes:
     def _new(self, miss: Miss) -> Explanation:
         detail = _NEW[miss.key.kind]
         if miss.key.owner != BLANK and miss.hearers is None:
-            detail += " for this caller, and not shared"
+            detail += " for this caller"
         return Explanation(Cause.NEW, detail)
 
     def _trace_keys(self, context: Context, key: Key, request: Request) -> tuple[Key, Key]:

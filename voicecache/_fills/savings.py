@@ -5,6 +5,7 @@ A `Tally` counts these measures, each by kind:
     saved, spent   characters, tokens or calls that were reused, or prepared in vain. Beside the
                    three kinds, "output" is the part of the tokens that the model wrote, and
                    "steps" are wasted model requests whose tokens were never reported
+    resaid         characters of a clause that was a hit, but was rendered again with its sentence
     spared, held   waits for a provider that did not happen, and seconds that their audio was held
     ahead          seconds that prepared work saved
     samples, sum   of each kind's waits for a first item, and of the "tokens" of a step
@@ -109,6 +110,7 @@ def totals_of(counts: Counts, averages: Averages) -> dict[str, float]:
     totals = {" ".join(name): it for name, it in counts.items() if name[0] in (*OUTCOMES, "missed")}
     unreported = round(totals.pop("spent steps", 0) * usual["tokens"])
     totals["spent response"] = count("spent", "response") + unreported
+    totals["saved speech"] = max(0.0, count("saved", "speech") - count("resaid", "speech"))
     for kind in KINDS:
         spared = max(0.0, count("spared", kind) * usual[kind] - count("held", kind))
         totals[f"seconds {kind}"] = spared + count("ahead", kind)

@@ -11,6 +11,9 @@ from voicecache._model.tally import INSTANT, REUSED, Tally
 
 logger = logging.getLogger("voicecache")
 
+_HIT = Source.HIT
+_MAX_TENANTS = 4096
+
 
 def log_failure(source: str, error: BaseException, level: int = logging.WARNING) -> None:
     """Log an exception's type and traceback. Its message is left out: it may quote a caller."""
@@ -57,7 +60,7 @@ class Events:
     A cache has one for itself, and `of` gives those of a tenant or a call.
     """
 
-    __slots__ = ("_hook", "_listeners", "call", "tally", "tenant", "wanted")
+    __slots__ = ("_hook", "_listeners", "_tenants", "call", "tally", "tenant", "wanted")
 
     def __init__(
         self,
@@ -68,6 +71,7 @@ class Events:
     ) -> None:
         self._hook = hook
         self._listeners: tuple[Listener, ...] = ()
+        self._tenants: dict[str, Events] = {}
         self.tally = tally
         self.tenant = tenant
         self.call = call
@@ -75,7 +79,13 @@ class Events:
         self.wanted = hook is not None
 
     def of(self, tenant: str, call: str = "") -> "Events":
-        return Events(self._hook, self.tally, tenant, call)
+        if call:
+            return Events(self._hook, self.tally, tenant, call)
+        if (known := self._tenants.get(tenant)) is None:  # a hit's gate should not make one
+            if len(self._tenants) >= _MAX_TENANTS:
+                self._tenants.clear()
+            known = self._tenants[tenant] = Events(self._hook, self.tally, tenant)
+        return known
 
     def listen(self, listener: Listener) -> None:
         self._listeners, self.wanted = (*self._listeners, listener), True
@@ -107,9 +117,9 @@ class Events:
         """A value was taken. One that was not `awaited` came while other audio was playing."""
         if self.tally is not None:
             counts = self.tally.today(self.tenant)
-            if source in REUSED:
+            if source is _HIT or source in REUSED:  # an enum is slow to hash
                 counts["saved", kind] += amount
-            if awaited and source in INSTANT:
+            if awaited and (source is _HIT or source in INSTANT):
                 counts["spared", kind] += 1
         if self.wanted:
             self.emit("use", text, kind=kind, outcome=source, amount=amount)

@@ -8,12 +8,14 @@ from voicecache._call.call import Call
 from voicecache._io.outputs import Report
 from voicecache._model.errors import InputError
 from voicecache._model.events import Event, logger
-from voicecache._model.outcomes import Outcome, Source
+from voicecache._model.outcomes import Lookup, Outcome, Source
 from voicecache._timeline.marks import Lane, Timeline, TimelineMark, Tone
 from voicecache._timeline.page import render
 
-#: Of a longer call, the start is kept.
-MAX_MARKS = 20_000
+#: After so many marks, the next turn begins a chart of its own.
+_SECTION_MARKS = 60
+#: Of a longer call, the first chart and the latest are kept.
+MAX_SECTIONS = 200
 #: The longest that the end of a call waits for the causes of its last misses.
 _PATIENCE = 1.0
 _CALLER = "call"
@@ -34,17 +36,20 @@ class CallTimeline:
             + ("This page holds what was said." if text else "What was said is left out."),
             {_CALLER: f"tenant {call.context.tenant}"},
         )
+        self._sections, self._began = [self._timeline], self._now()
         for message, kind in call.passed_through.items():
             self._mark("caches", f"{kind} miss: {message}", "", "wait")
         call.events.listen(self._on_event)
         call.at_end.append(self._write)
 
     def _on_event(self, event: Event, text: str) -> None:
-        if len(self._timeline.marks) >= MAX_MARKS:
-            return
+        if len(self._timeline.marks) >= 4 * _SECTION_MARKS:
+            self._begin_section()
         kind, outcome = event.kind, event.outcome
         match event.name:
             case "asked":
+                if len(self._timeline.marks) >= _SECTION_MARKS:
+                    self._begin_section()
                 self._mark("caller", "turn", text)
             case "interrupted":
                 self._mark("caller", "interrupted", "", "alarm")
@@ -55,6 +60,8 @@ class CallTimeline:
             case "fill":
                 tone: Tone = "alarm" if outcome == "failed" else "wait"
                 self._mark("providers", f"{kind} {outcome}", "", tone, event.seconds, lasts=True)
+            case "lookup" | "use" if _is_said_by_its_miss(event):
+                pass
             case "use":
                 lane: Lane = "playback" if kind == "speech" else "caches"
                 tone = "wait" if outcome == Source.COMPUTED else "good"
@@ -64,6 +71,13 @@ class CallTimeline:
                 self._mark("gate", ": ".join(filter(None, (outcome, event.reason))), "", tone)
             case _:
                 self._timeline.add_event(event, self._now(), _CALLER)
+
+    def _begin_section(self) -> None:
+        minutes, seconds = divmod(round(self._now() - self._began), 60)
+        self._timeline = Timeline(f"From {minutes}:{seconds:02}", callers=self._timeline.callers)
+        self._sections.append(self._timeline)
+        if len(self._sections) > MAX_SECTIONS:
+            del self._sections[1]
 
     def _mark(
         self,
@@ -82,15 +96,22 @@ class CallTimeline:
     async def _write(self) -> None:
         if (state := self._call.cache.wanted._state) is not None:
             await state.core.causes.settled(_PATIENCE)
-        timeline, self._timeline = self._timeline, Timeline("")
+        # Late events go to a chart that the thread does not see.
+        sections, self._sections, self._timeline = self._sections, [], Timeline("")
         try:
-            await asyncio.to_thread(self._save, timeline)
+            await asyncio.to_thread(self._save, sections)
         except (InputError, OSError) as error:
             logger.error("the call's timeline was not written: %s", error)
 
-    def _save(self, timeline: Timeline) -> None:
+    def _save(self, sections: list[Timeline]) -> None:
         report = Report(self.path)
         if self._text:
             self.path.touch(0o600)
             self.path.chmod(0o600)
-        report.write(render("voicecache call", [timeline]))
+        report.write(render("voicecache call", sections))
+
+
+def _is_said_by_its_miss(event: Event) -> bool:
+    if event.name == "lookup":
+        return event.outcome == Lookup.MISSING
+    return event.outcome == Source.COMPUTED and event.kind != "speech"
