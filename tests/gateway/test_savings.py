@@ -22,11 +22,11 @@ async def proxy():
         yield proxy
 
 
-async def misses(proxy, path, *bodies):
+async def misses(proxy, path, *bodies, **headers):
     events = []
-    proxy.gateway.cache._events._hook = events.append
+    proxy.gateway.cache._events.of("acme").listen(lambda event, text: events.append(event))
     for body in bodies:
-        assert (await proxy.send(path, body)).status == 200
+        assert (await proxy.send(path, body, **headers)).status == 200
         await proxy.gateway.cache.flush()
     assert {it.tenant for it in events} == {"acme"}
     return [(it.cause, it.detail) for it in events if it.name == "miss"]
@@ -49,6 +49,13 @@ async def test_a_system_prompt_with_the_time_is_named(proxy, path):
 
     found = await misses(proxy, path, *map(body, range(3)))
     assert found[-1] == ("request", "line 2 of the system prompt keeps differing")
+
+
+async def test_a_question_for_the_semantic_tier_is_compared_in_parts_too():
+    bodies = [chat(temperature=it) for it in (0, 1)]
+    async with Vendors() as vendors, front(vendors.url, answers={"learn": False}) as proxy:
+        found = await misses(proxy, CHAT, *bodies, VoiceCache_Dialogue_State="menu")
+    assert found[-1] == ("request", "a model setting differs")
 
 
 async def test_a_large_request_is_not_gone_through_again(proxy):

@@ -2,6 +2,7 @@
 
 import html
 import stat
+from contextlib import AsyncExitStack
 
 import pytest
 from livekit.agents import Agent
@@ -12,6 +13,7 @@ from pipecat.services.openai.llm import OpenAILLMService
 from tests.ahead.test_controller import Shop
 from tests.hosts.cases import Bank
 from tests.runtimes.pipecat.rig import Line, until
+from tests.stores.support import real_cache
 from tests.support import open_cache, virtual
 from voicecache import InputError, VoiceCacheError
 from voicecache.observability import write_timeline
@@ -57,6 +59,25 @@ async def test_a_shared_answer_saves_its_tokens(host):
             await call.ask("hours")
     assert misses(host.rig, "response") == [("new", "a new request")]
     assert (await host.cache.savings("acme"))[0].tokens == 30
+
+
+async def test_calls_that_each_open_the_store_leave_their_causes_and_savings_in_it(host, tmp_path):
+    url, events = f"sqlite:///{tmp_path}/cache.db", []
+    for subject in "abcd":
+        async with AsyncExitStack() as stack:
+            host.rig.cache = real_cache(url, on_event=events.append)
+            if host.name == "controller":  # the runtimes' calls open and close it themselves
+                await stack.enter_async_context(host.rig.cache)
+            async with host.call(subject=subject) as call:
+                await call.say(GREETING)
+            if host.name != "controller":
+                await call.call.aclose()
+    async with real_cache(url) as cache:
+        [day] = await cache.savings("acme")
+    assert (day.characters, day.misses) == (len(GREETING), {"heard": 2, "new": 1})
+    assert day.seconds == pytest.approx(
+        sum(it.seconds for it in events if it.name == "saving"), abs=0.001
+    )
 
 
 @pytest.mark.parametrize("text", [False, True])

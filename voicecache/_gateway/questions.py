@@ -70,7 +70,7 @@ async def answer_question(
         offers_writes=offers_tools(fields),
         sharing=sharing,
         gate=delivery.gate,
-        compared=as_chat(setting) if len(body) <= MAX_COMPARED else None,
+        compared=partial(as_chat, setting) if len(body) <= MAX_COMPARED else None,
     ) as step:
         delivery.status = cache_status(step.source, step.lookup)
         delivery.expires = step.expires

@@ -9,7 +9,6 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Protocol
 
 from pydantic_core import from_json
@@ -185,7 +184,7 @@ class ResponseCache:
         sharing: Sharing = Sharing.SUBJECT,
         gate: Admission | None = None,
         per_call: bool = False,
-        compared: object = None,
+        compared: Callable[[], object] | None = None,
     ) -> AsyncIterator[Step]:
         """A stored step, or the one that `produce` streams.
 
@@ -193,7 +192,7 @@ class ResponseCache:
         if that is given. A step is stored only if each tool that it proposes is named in `reads`.
         One that `offers_writes` is not shared in flight. A `per_call` provider keeps the caller's
         context variables, and a call that joins it carries on alone if it fails. Where
-        `request` is a digest, `compared` may be the request itself, by which a miss is explained.
+        `request` is a digest, `compared` may give the request itself, by which a miss is explained.
         """
         core = self._core
         events = core.events_for(checked_context(context), gate)
@@ -207,7 +206,9 @@ class ResponseCache:
                 context, sharing, revision=revision, request=request, question=text
             )
             await slot.look_up([key])
-            slot.describe = partial(model_parts, context, revision, compared or request, text)
+            slot.describe = lambda: model_parts(
+                context, revision, compared() if compared else request, text
+            )
             if slot.entry and not slot.entry.value.only_proposes(readable):
                 slot.reject(Lookup.INCOMPATIBLE)  # a tool that was a read no longer is
             # Without a live fence the store is down, or sharing has just been switched off.
