@@ -215,7 +215,7 @@ async def test_an_order_is_shown_however_its_turn_ends(url, monkeypatch):
 
     monkeypatch.setattr(shop.Backend, "order", held)
     cuts = {"Interrupt": "interrupted", "Revoke": "denied", "Hang up": "hung-up"}
-    async with visiting(url) as [visit]:
+    async with visiting(url, PHONE) as [visit]:
         for number, (cut, outcome) in enumerate(cuts.items(), 1):
             await visit.hear(await visit.begin(f"caller-{number} of north-cafe"), 1)
             turn = await visit.begin("Order me a latte")
