@@ -11,6 +11,7 @@ from tests.gateway.support import chat, configured, front, principal
 from tests.runtimes.sockets.peers import until
 from tests.vendors import words
 from voicecache import InputError
+from voicecache._gateway import vapi
 from voicecache.testing import heard_words
 
 VOICE = "/vapi/voice"
@@ -40,8 +41,8 @@ def voice_request(caller, text=PHRASE, rate=24000, call=None, **more):
     return {"message": asked | about(caller, call) | more}
 
 
-def gateway(vendors, **vapi):
-    return front(vendors.url, principals=KEYS, vapi={"voice": "ada"} | vapi)
+def gateway(vendors, **table):
+    return front(vendors.url, principals=KEYS, vapi={"voice": "ada"} | table)
 
 
 @pytest.fixture
@@ -68,6 +69,15 @@ async def test_the_fourth_caller_hears_a_shared_phrase_at_each_rate(proxy, vendo
             assert vendors.heard(reply.body, rate) == words(PHRASE)
             assert len(reply.body) / 2 / rate == pytest.approx(0.6, abs=0.01)
     assert (await hear(proxy, voice_request(5), key="other")).cache == "fwd=miss"
+
+
+async def test_a_phrase_is_shared_by_the_end_of_its_third_answer(vendors, tmp_path, monkeypatch):
+    monkeypatch.setattr(vapi, "SHARE_WAIT", 20)
+    tables = {"principals": KEYS, "vapi": {"voice": "ada"}, "store": f"sqlite:///{tmp_path}/db"}
+    async with front(vendors.url, **tables) as proxy:
+        for rate in RATES:
+            replies = [await proxy.send(VOICE, voice_request(it, rate=rate)) for it in range(4)]
+            assert replies[3].cache == "hit"
 
 
 async def test_one_who_calls_again_counts_once_and_can_be_erased_by_number(proxy):

@@ -31,6 +31,8 @@ from voicecache.ports import AudioFormat, Synthesizer
 SECRET = "X-Vapi-Secret"
 #: Vapi sends about a sentence at a time. This is over four minutes of speech.
 MAX_CHUNK = 4096
+#: The longest that an answer's end waits for the store, in seconds. Its audio plays for longer.
+SHARE_WAIT = 0.1
 #: Vapi's own fields in a chat request. Models refuse these, and they can hold credentials.
 _ABOUT_THE_CALL = (
     "artifact",
@@ -147,4 +149,7 @@ async def _send_speech(utterance: Utterance, delivery: Delivery) -> None:
                 await delivery.write(frame)
                 if not (frames := frames + 1) % FRAMES_PER_SECOND:
                     await asyncio.sleep(0)  # a long hit must not hold up other requests
+    # All of the audio is out. Once this answer has ended, the next caller should get a hit.
+    if counting := delivery.gate._lineage.counting:
+        await asyncio.wait(counting, timeout=SHARE_WAIT)
     await delivery.finish()

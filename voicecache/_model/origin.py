@@ -46,6 +46,8 @@ class Lineage:
     #: The call's `PreparedFills`, if it works ahead, and whether this reply is such work.
     prepared: Any = None
     ahead: bool = False
+    #: The tasks that count this reply's hearer, and share what enough have heard.
+    counting: tuple[Any, ...] = ()
 
     def saw(self, key: Key, fence: object) -> None:
         if self.first_read is None:

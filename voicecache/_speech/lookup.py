@@ -282,7 +282,8 @@ class SpeechLookup:
     def count(self, phrase: Phrase, entry: Entry[Clip] | None) -> None:
         """The caller was told this text. If that makes enough subjects, share `entry`."""
         if phrase.shared is not None and phrase.fence is not None:
-            self.core.background.start(self._share(phrase.text, phrase.shared, entry, phrase.fence))
+            share = self._share(phrase.text, phrase.shared, entry, phrase.fence)
+            self._lineage.counting += (self.core.background.start(share),)
 
     async def _first(self, keys: list[Key], report: bool) -> tuple[Key, Found[Clip]]:
         if self.gate is not None:
