@@ -137,6 +137,39 @@ async def test_an_entry_that_the_store_has_dropped_is_known_to_have_expired():
 
 
 @virtual
+async def test_a_greeting_that_is_in_use_for_a_month_still_explains_another_voice():
+    await (site := Site()).say(sharing="tenant")
+    for day in range(30):
+        await asyncio.sleep(86400)
+        if day == 28:  # as if evicted, or never made
+            await site.store.delete([it for it, _ in site.store._items() if it.kind == kept.TRACE])
+        assert await site.say(subject=str(day)) == []
+    assert await site.say(voice="bob") == [("voice", "the voice differs")]
+    await asyncio.sleep(8 * 86400)
+    assert (await site.say())[0][0] == "expired"
+
+
+@virtual
+async def test_a_use_brings_back_no_trace_that_another_process_has_purged():
+    await (site := Site()).say(sharing="tenant")
+    async with site.visit() as cache:
+        await source(cache, TEXT)
+        await site.purge(text=TEXT)
+    assert kept.TRACE not in site.kinds()
+
+
+@virtual
+async def test_a_pinned_phrase_that_is_not_yet_rendered_and_a_removed_one_are_named():
+    await (site := Site()).say("Goodbye.", sharing="tenant")
+    async with site.visit() as cache:
+        await cache.phrases.pin("acme", TEXT)
+        await cache.phrases.remove("acme", "Goodbye.")
+    assert await site.say() == [("new", "pinned, but not yet rendered in this voice")]
+    assert {it.kind for it in site.events if it.name == "miss"} == {"speech"}
+    assert (await site.say("Goodbye."))[0][0] == "purged"
+
+
+@virtual
 async def test_an_entry_that_went_early_was_evicted():
     await (site := Site()).say()
     await site.store.delete([key for key, _ in site.store._items() if key.kind == "speech"])

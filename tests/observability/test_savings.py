@@ -8,14 +8,16 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from tests.cli.test_operator import run
+from tests.speech.test_early_start import accustom, written
 from tests.stores.support import RemoteStore, read, real_cache, source, step
-from tests.support import SECRET, context, open_cache, virtual
+from tests.support import SECRET, context, open_cache, speak, virtual
 from voicecache import Agent, AllowAll, InputError, Settings, StoreError
 from voicecache.observability import Prometheus
 from voicecache.ports import Done
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, virtual_clock
 
 PRICES = {"speech_price": 30_000, "input_price": 1_000, "output_price": 5_000}
+LEAD = "Thank you very much for calling us today,"
 REPLY = "We open at nine. We close at five."
 
 
@@ -92,6 +94,18 @@ async def test_prepared_speech_costs_its_characters_unless_it_is_used():
         [day] = await cache.savings("acme")
     assert (day.characters, day.spent_characters) == (-11, 11)
     assert day.seconds == pytest.approx(0.2)
+
+
+@virtual
+async def test_a_clause_that_is_rendered_again_with_its_sentence_saves_no_characters():
+    async with open_cache() as cache:
+        await accustom(cache, voice := FakeSynthesizer(delay=0.1))
+        await speak(cache, context(), voice, LEAD, sharing="tenant")
+        [before] = await cache.savings("acme")
+        pieces, _ = await speak(cache, context(), voice, written(f"{LEAD} Ann Lee."))
+        [after] = await cache.savings("acme")
+    assert (pieces[0].source, voice.requests[-1].text) == ("hit", f"{LEAD} Ann Lee.")
+    assert after.characters == before.characters and after.seconds > before.seconds
 
 
 async def test_processes_that_save_at_once_lose_no_count(shared_url):

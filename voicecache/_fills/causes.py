@@ -6,8 +6,10 @@ for the same words, the count of those who have heard them, and the marks of pur
 
 import asyncio
 import json
+import math
 import weakref
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +24,7 @@ from voicecache._fills.traces import (
     with_variant,
 )
 from voicecache._model.context import Context
+from voicecache._model.errors import StoreError
 from voicecache._model.events import SILENT, Events
 from voicecache._model.keys import BLANK, encode
 from voicecache._model.outcomes import Cause, Lookup
@@ -37,8 +40,9 @@ _DELAY = 0.002
 #: A caller's lookup queues behind no more of this work than so many reads and writes.
 _AT_ONCE = 4
 MAX_PENDING = 256
-#: A trace outlasts its entry by the entry's own life, and at least this long.
-_LEAST_AFTERLIFE = 86400.0
+#: How often a process looks at the trace of a shared clip that is in use.
+_REFRESH_SECONDS = 600.0
+_MAX_REFRESHED = 20_000
 
 _HEARERS: Codec[dict[str, float]] = Codec(encode, json.loads, keep=False)
 _NO_ANSWER = Explanation(Cause.UNAVAILABLE, "the store did not answer")
@@ -82,6 +86,7 @@ class Causes:
         self._pending: set[asyncio.Task[None]] = set()
         #: The misses of each key that is being looked into, and their times.
         self._waiting: dict[Key, list[tuple[Miss, float]]] = {}
+        self._refreshed: dict[Key, float] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
         # In the order of arrival, so that a miss is explained before its own fill leaves a trace.
         self._locks: weakref.WeakValueDictionary[Key, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -93,6 +98,8 @@ class Causes:
         now = self._core.clock()
         if known := self.always or _BY_OUTCOME.get(miss.outcome):
             _report(miss, known)
+        elif miss.key.kind == kept.PINNED_SPEECH:
+            _report(miss, Explanation(Cause.NEW, "pinned, but not yet rendered in this voice"))
         elif miss.key in self._waiting:
             self._waiting[miss.key].append((miss, now))
         elif len(self._pending) >= MAX_PENDING:
@@ -111,10 +118,24 @@ class Causes:
         refused: str = "",
     ) -> None:
         """Leave a trace of an entry that was stored, or of the reason why none was."""
-        if self._core.settings.causes and len(self._pending) < MAX_PENDING:
+        if self._core.settings.causes and key.kind in _NEW and len(self._pending) < MAX_PENDING:
             now = self._core.clock()
             times = (entry.created, entry.expires) if entry else (now, now)
             self._start(self._remember(context, key, fence, describe, times, refused))
+
+    def refresh(self, key: Key, describe: Describe, expires: float) -> None:
+        """A shared clip is in use, so keep its trace from being evicted or from ending before it.
+
+        One that was imported, or stored by 0.1.0, gets its first trace in this way.
+        """
+        now = self._core.clock()
+        due = now - self._refreshed.get(key, -math.inf) >= _REFRESH_SECONDS
+        if due and self._core.settings.causes and len(self._pending) < MAX_PENDING // 2:
+            if len(self._refreshed) >= _MAX_REFRESHED:
+                self._refreshed.clear()
+            self._refreshed[key] = now
+            created = min(now, expires - self._core.settings.speech_ttl)
+            self._start(self._remember(None, key, None, describe, (created, expires)))
 
     async def settled(self, patience: float | None = None) -> None:
         """Wait until the misses so far have been reported."""
@@ -128,27 +149,39 @@ class Causes:
 
     async def _remember(
         self,
-        context: Context,
+        context: Context | None,
         key: Key,
-        fence: Fence,
+        fence: Fence | None,
         describe: Describe,
         times: tuple[float, float],
-        refused: str,
+        refused: str = "",
     ) -> None:
+        """`fence` is the one that the entry was stored under. Without it, the store is asked."""
         await asyncio.sleep(_DELAY)
         if (request := describe()) is None:
             return
-        vault, (created, expires) = self._core.vault, times
+        vault, variant = self._core.vault, Variant.of(key, request, *times, refused)
         shared, own = self._trace_keys(context, key, request)
-        beside = own._replace(topic=key.topic)  # asking by the entry's key would count as its use
         async with self._locks.setdefault(shared, asyncio.Lock()), self._turns:
             [found] = await vault.read_alone([own], [TRACE])
-            if found.fence is not fence and not await vault.unpurged(beside, fence):
+            trace = found.entry.value if found.entry else []
+            if fence is None:
+                known = any(it.entry == variant.entry and it.expires >= times[1] for it in trace)
+                if known or found.fence is None or not await self._is_stored(key):
+                    return
+            # Asking by the entry's own key would count as a use of it.
+            elif found.fence is not fence and not await vault.unpurged(
+                own._replace(topic=key.topic), fence
+            ):
                 return
-            variant = Variant.of(key, request, created, expires)._replace(refused=refused)
-            trace = with_variant(found.entry.value if found.entry else (), variant)
-            ends = expires + max(expires - created, _LEAST_AFTERLIFE)
-            await vault.put(own, TRACE, Entry(trace, created, ends), found.fence, events=SILENT)
+            trace = with_variant(trace, variant)
+            entry = Entry(trace, self._core.clock(), max(it.forgotten for it in trace))
+            await vault.put(own, TRACE, entry, found.fence, events=SILENT)
+
+    async def _is_stored(self, key: Key) -> bool:
+        with suppress(StoreError):
+            return all(await self._core.vault.records.present([key]))
+        return False
 
     async def _explain(self, miss: Miss, when: float) -> None:
         try:
@@ -211,13 +244,13 @@ class Causes:
             detail += " for this caller"
         return Explanation(Cause.NEW, detail)
 
-    def _trace_keys(self, context: Context, key: Key, request: Request) -> tuple[Key, Key]:
+    def _trace_keys(self, context: Context | None, key: Key, request: Request) -> tuple[Key, Key]:
         """Those of the tenant's trace, and of the trace in the scope of `key`."""
         digest = self._core.keys.digest((kept.TRACE, key.kind, key.tenant, request.about))
         # Beside the entry, so on its node, unless its topic changes with every variant.
         topic = digest[:32] if key.digest.startswith(key.topic) else key.topic
         shared = Key(key.tenant, kept.TRACE, BLANK, topic, digest)
-        if key.owner == BLANK:
+        if context is None or key.owner == BLANK:
             return shared, shared
         own = self._core.keys.digest((digest, context.subject, context.call))
         return shared, shared._replace(owner=key.owner, digest=own)
@@ -229,7 +262,7 @@ def report(events: Events, kind: str, why: Explanation, text: str = "", **fields
 
 
 def _report(miss: Miss, why: Explanation, ago: float = 0.0) -> None:
-    kind, entry = miss.key.kind, entry_name(miss.key)
+    kind, entry = miss.key.kind if miss.key.kind in _NEW else "speech", entry_name(miss.key)
     report(miss.events, kind, why, miss.text, outcome=miss.outcome, entry=entry, seconds=ago)
 
 

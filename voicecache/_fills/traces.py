@@ -15,7 +15,7 @@ from voicecache._model.outcomes import Cause
 from voicecache._storage.vault import Codec
 from voicecache.ports import Key
 
-MAX_VARIANTS = 4
+MAX_VARIANTS = 8
 #: The lines of a system prompt that are told apart.
 MAX_LINES = 300
 _LINE_DIGITS = 4
@@ -68,11 +68,20 @@ class Variant(NamedTuple):
     refused: str = ""
 
     @classmethod
-    def of(cls, key: Key, request: Request, created: float, expires: float) -> Self:
+    def of(
+        cls, key: Key, request: Request, created: float, expires: float, refused: str = ""
+    ) -> Self:
         parts = {name: zlib.crc32(encode(value)) for name, value in request.parts.items()}
         lines = str(request.parts.get("instructions", "")).split("\n", MAX_LINES)[:MAX_LINES]
         sums = (f"{zlib.crc32(encode(line)):08x}"[:_LINE_DIGITS] for line in lines)
-        return cls(entry_name(key), created, expires, parts, "".join(sums) * (len(lines) > 1))
+        return cls(
+            entry_name(key), created, expires, parts, "".join(sums) * (len(lines) > 1), refused
+        )
+
+    @property
+    def forgotten(self) -> float:
+        """It outlasts its entry by the entry's own life, or by a day if that is longer."""
+        return self.expires + max(self.expires - self.created, 86400)
 
 
 TRACE: Codec[list[Variant]] = Codec(

@@ -10,7 +10,6 @@ from voicecache._fills.audience import RECORD, Audience
 from voicecache._fills.causes import Miss
 from voicecache._fills.core import Core
 from voicecache._fills.fills import Admission
-from voicecache._fills.requests import speech_parts
 from voicecache._fills.slot import Slot
 from voicecache._fills.traces import Request
 from voicecache._model.context import Context
@@ -20,6 +19,7 @@ from voicecache._model.origin import Lineage
 from voicecache._model.outcomes import Lookup, Sharing
 from voicecache._speech.audio.clip import Clip
 from voicecache._speech.audio.unchecked import read_clip
+from voicecache._speech.comparison import clip_parts
 from voicecache._speech.library.pins import PinSet
 from voicecache._speech.library.state import LibraryState
 from voicecache._speech.text.normalisation import fold
@@ -272,7 +272,9 @@ class SpeechLookup:
 
     def note(self, key: Key, text: str, entry: Entry[Clip], uses: int) -> None:
         """Tell the library of a shared clip that was stored, or is about to play."""
-        self.library.usage.add(key, text, entry, self.context, self.revision, self.format, uses)
+        self.library.usage.add(
+            key, text, entry, self.context, self.revision, self.format, uses, self.options
+        )
 
     async def would_share(self, phrase: Phrase) -> bool:
         if phrase.shared is None or phrase.fence is None:
@@ -347,9 +349,7 @@ class SpeechLookup:
         return slot
 
     def _describe(self, text: str) -> Request:
-        context, rate = self.context, (self.format.rate, self.format.encoding)
-        options = self.options or {}
-        return speech_parts(context, fold(text, "en"), options, rate=rate, revision=self.revision)
+        return clip_parts(self.context, text, self.options, self.revision, self.format)
 
     @property
     def track_record(self) -> Key:

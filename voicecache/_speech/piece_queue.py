@@ -211,6 +211,8 @@ class PieceQueue:
         """A piece that is joined to whatever of its sentence came before it."""
         early, self._early = self._early, None
         if early is not None:
+            if self._unfinished is not None:  # it played as a hit
+                self._lookup.events.count("resaid", "speech", early.characters)
             early.attach(origin)
             self._unfinished, rest = early, text[early.characters :].lstrip()
             piece = self._add(rest, Remainder(early, len(text) - len(rest)), source)

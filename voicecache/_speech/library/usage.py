@@ -5,13 +5,17 @@ A clip that is in use is also given a new life, so that only idle speech expires
 
 import asyncio
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
+from voicecache._fills.causes import Describe
 from voicecache._fills.core import Core
 from voicecache._model.context import Context
 from voicecache._model.errors import StoreError
 from voicecache._speech.audio.clip import Clip
+from voicecache._speech.comparison import clip_parts
 from voicecache._speech.library.catalog import Catalog, Row, Voice, bucket_of
 from voicecache._storage import kept
 from voicecache._storage.vault import Entry
@@ -34,6 +38,7 @@ class _Unsaved:
     renew_at: float
     uses: int = 0
     last_used: float = 0.0
+    describe: Describe | None = None
 
 
 class UsageCounts:
@@ -56,6 +61,7 @@ class UsageCounts:
         revision: str,
         format: AudioFormat,
         uses: int,
+        options: Mapping[str, object] | None = None,
     ) -> None:
         """A shared clip was stored, or was used. This is on the path of every hit."""
         if (clip := self._unsaved.get(key)) is None:
@@ -64,6 +70,8 @@ class UsageCounts:
             clip = _Unsaved(
                 text, Voice.of(context, revision, format), seconds, entry.expires, renew_at
             )
+            if key.kind != kept.PINNED_SPEECH:
+                clip.describe = partial(clip_parts, context, text, options, revision, format)
             self._hold(key, clip)
         if uses:
             now = self._clock()
@@ -145,6 +153,9 @@ class UsageCounts:
             await Catalog(self._core, tenant).add(number, rows, _ATTEMPTS)
         except StoreError:
             return False
+        for key, it in clips.items():
+            if it.describe is not None and it.uses:
+                self._core.causes.refresh(key, it.describe, it.expires)
         return True
 
     async def _renew(self, key: Key, clip: _Unsaved) -> None:
