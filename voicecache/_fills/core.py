@@ -20,13 +20,15 @@ from voicecache._storage.switch import SharingSwitch
 from voicecache._storage.vault import UNAVAILABLE, Codec, Fence, Found, Vault
 from voicecache.ports import Key
 
+_SHARINGS = {it.value: it for it in Sharing}
+
 
 def checked_sharing(sharing: object) -> Sharing:
     if type(sharing) is Sharing:
         return sharing
-    if not isinstance(sharing, str) or sharing not in tuple(Sharing):
+    if not isinstance(sharing, str) or sharing not in _SHARINGS:
         raise InputError("sharing must be 'none', 'subject' or 'tenant'")
-    return Sharing(sharing)
+    return _SHARINGS[sharing]
 
 
 class Core:
