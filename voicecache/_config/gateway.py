@@ -95,7 +95,7 @@ class PrincipalSection(Party):
 
 
 class AdminSection(Section):
-    """A key for the phrase library's page, and for nothing else."""
+    """A key for its tenants' phrases and savings, and for nothing else."""
 
     key_sha256: KeyDigest
     tenants: Annotated[tuple[ConfigName, ...], Field(min_length=1, repr=False)]
