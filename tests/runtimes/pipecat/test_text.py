@@ -6,6 +6,7 @@ import pytest
 
 from tests.runtimes.pipecat.rig import Line, each, until, warm
 from tests.vendors import words
+from voicecache.runtimes.pipecat._sentences import SentenceAggregator
 
 ANGRY = '<emotion value="angry"/>'
 
@@ -76,3 +77,20 @@ async def test_an_abbreviation_or_a_quotation_ends_no_sentence(locale, text):
         assert [it.strip() for it in vendors.spoken] == [text]
 
     await each(case)
+
+
+async def test_a_line_of_a_list_does_not_wait_for_the_next():
+    async def case(cache, vendors):
+        async with Line(cache, vendors).running("openai") as line:
+            await line.start_reply("Your flights:\n\n- To Oslo\n- To", end=False)
+            await until(lambda: len(vendors.spoken) == 2)
+            assert [it.strip() for it in vendors.spoken] == ["Your flights:", "- To Oslo"]
+            await line.barge_in()
+
+    await each(case)
+
+
+async def test_a_filter_gets_whole_lines_as_soon_as_pipecat_would_give_it_any():
+    aggregator = SentenceAggregator("en", lambda: "en-US", unfiltered=lambda: False)
+    given = [it.text async for it in aggregator.aggregate("Your flights:\n\n1. To Oslo\n2. To")]
+    assert given == ["Your flights:\n\n1. To Oslo\n"]

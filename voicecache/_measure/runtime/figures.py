@@ -1,6 +1,7 @@
 """The calls' logs as the figures that the benchmark reports, in the shape of its JSON."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
@@ -13,7 +14,7 @@ from voicecache._measure.runtime.experiment import Experiment
 from voicecache._measure.runtime.options import ClockMode, Variant
 from voicecache._measure.runtime.run import MeasuredCall
 
-INSTANT_SECONDS = 0.1
+INSTANT_SECONDS, _LATER_SECONDS = 0.1, 0.02
 #: Two gaps are at the same place in a reply if the sound before them differs by less than this.
 _SAME_PLACE_SECONDS = 0.12
 
@@ -107,7 +108,12 @@ def _turn_by_turn(turns: Sequence[_MeasuredTurn], baseline: Sequence[_MeasuredTu
         and plain.heard.wait is not None
     ]
     longer = sum(added_gap(turn.heard, plain.heard) > GAP_SECONDS for turn, plain in pairs)
+    later = sum(
+        (turn.heard.wait or 0) > (plain.heard.wait or math.inf) + _LATER_SECONDS
+        for turn, plain in pairs
+    )
     return {
+        "later_turns": fraction(later, len(pairs)),
         "longer_gap_turns": fraction(longer, len(pairs)),
         "misses": {
             "turns": len(misses),

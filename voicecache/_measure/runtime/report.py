@@ -31,6 +31,7 @@ _ROWS = (
     ("Turns with a speech hit", "speech_hit_turns", ".0%"),
     ("Turns with a head start", "head_start_turns", ".0%"),
     ("Turns with a longer gap", "longer_gap_turns", ".0%"),
+    ("Turns that started later", "later_turns", ".0%"),
     ("Turns with no hit", "misses.turns", ","),
     ("Added to those, p50 (ms)", "misses.added_ms.p50", ",.0f"),
     ("Added to those, p95 (ms)", "misses.added_ms.p95", ",.0f"),

@@ -4,6 +4,7 @@ Pipecat's aggregator does not know the caller's locale, and holds a sentence unt
 """
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
@@ -14,9 +15,12 @@ from pipecat.utils.text.base_text_aggregator import Aggregation, TextType
 from pipecat.utils.text.simple_text_aggregator import SimpleTextAggregator
 from pipecat.utils.text.skip_tags_aggregator import SkipTagsAggregator
 
+from voicecache._speech.text.normalisation import speakable
 from voicecache._speech.text.segmenter import PAUSE, Segmenter
 from voicecache.runtimes.pipecat import _internals
 from voicecache.runtimes.pipecat._speech import CachedTTS
+
+_STOP = re.compile(r"[.!?]\s")
 
 
 @dataclass
@@ -27,9 +31,12 @@ class ModelPausedFrame(TextFrame):
 class SentenceAggregator(SimpleTextAggregator):
     """Gives each sentence as it was written, since text filters may rely on its line breaks."""
 
-    def __init__(self, language: str, locale: Callable[[], str]) -> None:
+    def __init__(
+        self, language: str, locale: Callable[[], str], unfiltered: Callable[[], bool]
+    ) -> None:
         super().__init__(language=language)  # type: ignore[no-untyped-call]
         self._locale = locale
+        self._unfiltered = unfiltered
         self._segmenter: Segmenter | None = None
         self._timer: asyncio.Task[None] | None = None
         #: The frame that will report a pause, unless more text comes first.
@@ -46,9 +53,15 @@ class SentenceAggregator(SimpleTextAggregator):
             self.paused and segmenter.looks_finished and segmenter.pop(final=True)
         ):
             end = len(self._text) - len(segmenter.pending)
-            if not self._text.endswith("\n", 0, end):  # Pipecat keeps a list or a table together
-                sentence, self._text = self._text[:end], self._text[end:]
+            if self._may_end(sentence := self._text[:end]):
+                self._text = self._text[end:]
                 yield Aggregation(text=sentence.strip(" "), type=TextType.SENTENCE)
+
+    def _may_end(self, text: str) -> bool:
+        """A filter gets a list or a table together, up to where Pipecat would have cut it."""
+        if not text.endswith("\n"):
+            return True
+        return speakable(text) and (self._unfiltered() or bool(_STOP.search(text)))
 
     def await_pause(self, service: TTSService) -> None:
         async def report(frame: Frame) -> None:
@@ -84,7 +97,11 @@ class SentenceTTS(CachedTTS):
         spells = type(own) is SkipTagsAggregator and list(own.tags) == [("<spell>", "</spell>")]
         if (spells or type(own) is SimpleTextAggregator) and own.aggregation_type == "sentence":
             call = self._cache_host.call
-            sentences = SentenceAggregator(own.language, lambda: call.context.locale)
+            sentences = SentenceAggregator(
+                own.language,
+                lambda: call.context.locale,
+                lambda: _internals.speaks_text_unchanged(self),
+            )
             _internals.set_aggregator(self, sentences)
 
     async def cleanup(self) -> None:
