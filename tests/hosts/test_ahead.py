@@ -96,6 +96,19 @@ async def test_the_greeting_is_prepared_before_the_call_is_answered(host):
     assert (asked(host).count("answered"), bank.reads, count(host, "used", "tool")) == (1, 1, 1)
 
 
+async def test_a_barge_in_ends_the_preparing_of_the_reply_that_it_cut(host):
+    async with host.call(*(bank := Bank(host, ahead=True)).tools) as call:
+        bank.open.clear()
+        await call.hear("balance", final=True)
+        await until(lambda: bank.reads)
+        await call.start("balance")
+        await until(lambda: count(host, "used", "tool"))
+        await call.barge_in()
+        bank.open.set()
+        await asyncio.sleep(0.2)
+        assert (len(host.vendors.chats), host.vendors.spoken) == (1, [])
+
+
 BOOKED = "Your table is booked. See you on Friday."
 HELLO = "Hello Ann, thanks for calling."
 

@@ -95,6 +95,8 @@ class Reply:
         self._broken: set[str] = set()
         #: What was prepared for this reply, once its first step has begun.
         self.ahead: Tally | None = None
+        #: It is a request of the application's own, such as a summary, and answers no turn.
+        self.aside = False
         # Weakly, or a reply and its gates would wait for the cycle collector.
         held, gates = weakref.ref(self), call.cache.wanted.gate
         #: The checks before a frame or a write.
@@ -170,7 +172,7 @@ class Reply:
         Dispatching one does not run it, and tells the model why.
         """
         cache, offered = await self.call.cache.get(), prompt.tools
-        ahead, asked = None if self.lineage.ahead else self.call.ahead, prompt
+        ahead, asked = None if self.lineage.ahead or self.aside else self.call.ahead, prompt
         sharing, alone = self.sharing, model.alone(prompt)
         if alone is not None:
             prompt, sharing = alone, sharing if sharing is Sharing.NONE else Sharing.TENANT
@@ -219,6 +221,9 @@ class Reply:
             self._answered("".join(text), lambda: prompt.messages)
         if ahead is not None and failure is None and not calls and self.has_floor:
             ahead.agent_says("".join(text).strip(), (model, asked))
+        undeclared = {it.name for it in offered if it.declared is None}
+        if ahead is not None and any(call.name in undeclared for call in calls):
+            ahead.may_write()
         for call in calls:
             yield call
         if failure is not None:

@@ -45,7 +45,8 @@ class ChatPrompt:
         return {"settings": self.settings, "tools": tools, "messages": messages}
 
     def only(self, messages: Sequence[int], tools: Sequence[int]) -> Self:
-        return replace(self, kept=(messages, tools))
+        chat, offers = self._places
+        return replace(self, kept=([chat[at] for at in messages], [offers[at] for at in tools]))
 
     def extended(self, messages: Sequence[Message]) -> "ChatPrompt":
         return self.extend(messages)

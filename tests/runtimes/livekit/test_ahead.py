@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from livekit.agents import Agent, function_tool, stt
+from livekit.agents import Agent, function_tool, llm, stt
 
 from tests.runtimes.livekit.rig import Rig, until
 from tests.vendors import Call
@@ -138,3 +138,41 @@ async def test_a_read_that_speaks_is_not_heard_before_its_turn(rig):
     await caller.bot.turn_ended()
     await until(lambda: "Done." in caller.line.history)
     assert caller.line.heard == ["one", "moment", "done"]
+
+
+async def test_an_undeclared_tool_drops_a_prepared_read(rig):
+    funds = [100]
+
+    @function_tool
+    @CachedCall.read(revision="1", ttl=60, ahead=True)
+    async def balance():
+        """The balance."""
+        return funds[-1]
+
+    @function_tool
+    async def pay():
+        """Pay the bill."""
+        funds.append(70)
+        return "paid"
+
+    def reply(body):
+        last = body["messages"][-1]
+        return Call(last["content"]) if last["role"] == "user" else f"It is {last['content']}."
+
+    rig.vendors.reply = reply
+    line = await rig.line(tools=[balance, pay])
+    line.call.prepare(reads={"balance": {}})
+    await until(lambda: any(it.name == "fill" for it in rig.events))
+    await line.ask("pay")
+    assert await line.ask("balance") == ["it", "is", "70"]
+
+
+async def test_a_request_of_the_applications_own_is_not_taken_for_a_turn(rig):
+    caller = await Caller().dial(rig)
+    await caller.bot.speech_started()
+    await caller.bot.transcript("a latte", final=True)
+    await until(lambda: rig.vendors.chats)
+    (chat := llm.ChatContext()).add_message(role="user", content="Is that rude?")
+    await caller.line.session.llm.chat(chat_ctx=chat).collect()
+    await caller.says()
+    assert asked(rig) == [["a latte"], ["Is that rude?"]]

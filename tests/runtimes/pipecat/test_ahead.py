@@ -8,6 +8,7 @@ from pipecat.frames.frames import (
     EagerTranscriptionFrame,
     InterimTranscriptionFrame,
     LLMContextFrame,
+    LLMMessagesAppendFrame,
     ProposedUserStartedSpeakingFrame,
     ProposedUserStoppedSpeakingFrame,
     TranscriptionFrame,
@@ -175,3 +176,14 @@ async def test_a_first_sound_that_waited_is_not_made_in_another_voice(line, vend
         await speak_as("alloy")
         await end_turn(line)
     assert vendors.voices(line.ear.audio, line.rate) == ["alloy"] * 4
+
+
+async def test_a_reply_is_not_used_for_the_same_words_from_a_named_speaker(line, vendors):
+    vendors.reply = lambda body: f"Hi {body['messages'][-1].get('name')}."
+    async with line.with_llm().running("cartesia-ws"):
+        line.call.expect("yes")
+        await until(lambda: vendors.chats)
+        said = {"role": "user", "name": "bob", "content": "yes"}
+        await line.send(LLMMessagesAppendFrame([said], run_llm=True))
+        await until(lambda: line.ends)
+    assert line.heard == ["hi", "bob"]

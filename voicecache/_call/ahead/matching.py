@@ -32,7 +32,9 @@ def match(model: Model, prompt: Prompt, wording: Wording) -> RequestMatch | None
         return None
     asked = max((at for at, it in enumerate(messages) if it.role == "user"), default=-1)
     words = wording.same_as(wording.split(messages[asked].content)) if asked >= 0 else None
-    settings = prompt.only([], range(len(prompt.tools))).keyed(without_question=False)
+    # With all of the caller's last message but its words, such as the name of its speaker.
+    bare = prompt.only([asked] if asked >= 0 else [], range(len(prompt.tools)))
+    settings = bare.keyed(without_question=asked >= 0)
     return RequestMatch(
         (model.revision, encode(settings), alone is None),
         _outline(messages[: max(asked, 0)]),

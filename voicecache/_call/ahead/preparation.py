@@ -95,6 +95,11 @@ class Preparation:
     _has_text: bool = False
     _likelier: asyncio.Event = field(default_factory=asyncio.Event)
 
+    @property
+    def abandoned(self) -> bool:
+        """The turn that asked for it was interrupted."""
+        return self.turn is not None and not self.turn.has_floor
+
     def raise_chance(self, chance: float) -> None:
         if chance > self.chance:
             self.chance = chance
@@ -140,7 +145,7 @@ class Preparation:
     @property
     def _has_floor(self) -> bool:
         ahead = self.reply.call.ahead
-        return bool(self.turn and self.turn.has_floor and ahead and not ahead.speculative)
+        return bool(self.turn and not self.abandoned and ahead and not ahead.speculative)
 
     async def _unheard(self, function: Function, context: Context, arguments: Any) -> object:
         running, limit = True, asyncio.timeout(None)

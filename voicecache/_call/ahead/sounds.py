@@ -84,8 +84,8 @@ class FirstSounds:
         self._credit += charged - (0 if used else characters)
 
     def _is_late(self, preparation: "Preparation") -> bool:
-        """Whether the turn that it is for has begun its own speech."""
-        return self.begun > preparation.spoken_after
+        """Whether the turn that it is for has begun its own speech, or never will."""
+        return self.begun > preparation.spoken_after or preparation.abandoned
 
     def _pay(self, preparation: "Preparation", characters: int) -> bool:
         waste = (1 - preparation.chance) * characters

@@ -54,6 +54,7 @@ class WorkAhead:
         #: Turns in a row whose words were prepared for, but in another request.
         self._mismatches = 0
         self._given_up = False
+        self._may_have_written = False
         #: The runtime is answering a turn that has not ended, so what follows that reply must wait.
         self.speculative = False
         self._unconfirmed: tuple[str, tuple[Model, Prompt]] | None = None
@@ -152,6 +153,9 @@ class WorkAhead:
         """A real step begins. Gives the same request as it was prepared, if it was."""
         habits, same = await self._tenant(), match(model, prompt, self._wording)
         habits.earn(earned(self._settings.ahead))
+        if self._may_have_written:
+            self._may_have_written = False
+            self.fills.drop(lambda lineage, kind: kind == "tool")
         step = self._steps.pop(same, None) if reply.sharing is not Sharing.NONE else None
         if reply.ahead is None:  # its first step
             reply.ahead, self._claimed = self._tally, set()
@@ -172,6 +176,10 @@ class WorkAhead:
         await step.settled.wait()
         return step.prompt if step.sent else None
 
+    def may_write(self) -> None:
+        """A step proposed an undeclared tool, which its host runs before the next step."""
+        self._may_have_written = True
+
     def model_failed(self) -> None:
         """A model that is refusing or failing requests should get no extra ones."""
         if self._habits is not None:
@@ -180,7 +188,7 @@ class WorkAhead:
     def pay(self, preparation: Preparation, model: Model, prompt: Prompt) -> PreparedStep | None:
         assert self._habits is not None
         same, chance = match(model, prompt, self._wording), preparation.chance
-        if same is None or same in self._claimed or self._given_up:
+        if same is None or same in self._claimed or self._given_up or preparation.abandoned:
             return None
         if (earlier := self._steps.get(same)) is not None:
             earlier.preparation.raise_chance(chance)

@@ -93,7 +93,9 @@ class SessionHost:
 
     def reply(self, speech: SpeechHandle | None) -> Reply:
         if speech is None:
-            return self.call.begin()
+            reply = self.call.begin()
+            reply.aside = True
+            return reply
         if speech not in self._replies:
             held = weakref.ref(speech)
             self._replies[speech] = self.call.begin(

@@ -7,7 +7,7 @@ from voicecache._call.ahead.sounds import DraftVoice
 from voicecache._call.prompt import Model, Prompt
 from voicecache._call.tools import Function, ToolUse
 from voicecache.runtimes._attributes import Unreadable
-from voicecache.runtimes.pipecat._internals import register_tools, speaks_text_unchanged
+from voicecache.runtimes.pipecat._internals import speaks_text_unchanged
 from voicecache.runtimes.pipecat._model_prompt import prompt_for
 from voicecache.runtimes.pipecat._pipeline import PipelineHost
 from voicecache.runtimes.pipecat._responses import CachedLLM
@@ -24,7 +24,6 @@ class PipelineDrafting:
         llm, context = self._host.model, self._host.history.context
         if not isinstance(llm, CachedLLM) or context is None:
             return None
-        register_tools(llm, context)
         try:
             return llm._cached_model, await prompt_for(llm, context)
         except Unreadable:
