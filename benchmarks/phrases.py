@@ -58,6 +58,8 @@ async def stock(url: str, count: int) -> None:
 
     rng, voice, rows = random.Random(1), Voice.of(CALLER, "1", FORMAT), []
     async with VoiceCache(url, secret=SECRET, settings=Settings(memory_bytes=0)) as cache:
+        if (await cache.phrases.search("acme")).total >= count:
+            return
         vault, keys = cache._core.vault, cache._core.keys
         [(_, _, fence)] = await vault.read([voice.key(keys, "acme", HIT)], [CLIP])
         for first in range(0, count, 500):
@@ -153,6 +155,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--phrases", type=int, default=100_000, help="0 for no search")
     parser.add_argument("--rounds", type=int, default=3, help="of each search")
+    parser.add_argument("--stores", nargs="*", help="URLs of scratch stores that keep the phrases")
     parser.add_argument("--against", type=Path, nargs="*", help="other checkouts to compare with")
     parser.add_argument("--time-hits", type=int, help=argparse.SUPPRESS)
     given = parser.parse_args()
@@ -161,7 +164,9 @@ def main() -> None:
         return
     if given.against:
         compare(given.against)
-    if given.phrases:
+    for url in given.stores or ():
+        asyncio.run(search(url.partition(":")[0], url, given.phrases, given.rounds))
+    if given.phrases and not given.stores:
         with tempfile.TemporaryDirectory() as folder, redis_process() as (redis, _):
             for name, url in ("SQLite", f"sqlite:///{folder}/cache.db"), ("Redis", redis):
                 asyncio.run(search(name, url, given.phrases, given.rounds))

@@ -1,5 +1,7 @@
 """`voicecache phrases`, and how long warmed speech lasts."""
 
+# ruff: noqa: F811
+
 import json
 import time
 
@@ -18,7 +20,7 @@ async def rows(*options):
     return json.loads((await run("phrases", "list", *ACME, "--json", *options)).stdout)["phrases"]
 
 
-async def test_phrases_are_pinned_listed_saved_replaced_and_removed(url, tmp_path):  # noqa: F811
+async def test_phrases_are_pinned_listed_saved_replaced_and_removed(url, tmp_path):
     done = await run("phrases", "pin", *ACME, "--file", "phrases.txt", NAME)
     assert done.stdout.startswith("4 pinned, 0 already")
     with pytest.raises(InputError, match="no bot has rendered it"):
@@ -45,7 +47,7 @@ async def test_phrases_are_pinned_listed_saved_replaced_and_removed(url, tmp_pat
     assert sorted(it["text"] for it in await rows("--pinned")) == sorted(PHRASES)
 
 
-async def test_play_hands_a_wav_file_to_the_systems_player(url, tmp_path, monkeypatch):  # noqa: F811
+async def test_play_hands_a_wav_file_to_the_systems_player(url, tmp_path, monkeypatch):
     (tmp_path / "name.wav").write_bytes(tone())
     await run("phrases", "replace", *ACME, NAME, "--recording", "name.wav")
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -57,7 +59,7 @@ async def test_play_hands_a_wav_file_to_the_systems_player(url, tmp_path, monkey
     assert soundfile.info("played.wav").duration == 1
 
 
-async def test_a_phrases_text_cannot_move_the_terminals_cursor(url):  # noqa: F811
+async def test_a_phrases_text_cannot_move_the_terminals_cursor(url):
     await run("phrases", "pin", *ACME, "Clear \x1b[2J this.")
     assert "Clear \\x1b[2J this." in (await run("phrases", "list", *ACME)).stdout
 
@@ -73,17 +75,23 @@ async def test_a_phrases_text_cannot_move_the_terminals_cursor(url):  # noqa: F8
         (("replace", "ph_0123456789abcdef"), "no phrase with this id"),
     ],
 )
-async def test_a_mistake_is_named(url, arguments, message):  # noqa: F811
+async def test_a_mistake_is_named(url, arguments, message):
     with pytest.raises(InputError, match=message):
         await run("phrases", *arguments, *ACME)
 
 
-async def test_warmed_speech_is_listed_lasts_and_stays_kept(url, tmp_path):  # noqa: F811
+@pytest.mark.parametrize("store", ["url", "redis_url"])
+async def test_warmed_speech_is_listed_lasts_and_stays_kept(
+    url, tmp_path, store, request, monkeypatch
+):
+    monkeypatch.setenv("VOICECACHE_STORE", store := request.getfixturevalue(store))
     (tmp_path / "phrases.txt").write_text(NAME)
-    await run("warm", "phrases.txt", *FAKE)
+    assert "Pipecat and LiveKit bots cannot" in (await run("warm", "phrases.txt", *FAKE)).stderr
     assert [(it["text"], it["uses"]) for it in await rows()] == [(NAME, 0)]
     for day in 80, 84, 88, 92, 96:
-        async with real_cache(url, clock=lambda day=day: time.time() + day * DAY) as cache:
+        async with real_cache(store, clock=lambda day=day: time.time() + day * DAY) as cache:
             assert await say(cache, voice(), NAME) == [("hit", NAME)]
             assert await listed(cache) == [NAME]
-            assert await cache._open.opened.store.pinned(cache._core.keys.tenant("acme"))
+            bare = cache._open.opened.store
+            [clip] = await bare.pinned(cache._core.keys.tenant("acme"))
+            assert await bare.is_pinned(clip)

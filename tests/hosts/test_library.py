@@ -2,8 +2,14 @@
 
 import time
 
+import aiohttp
+import pytest
+from pipecat.frames.frames import TTSSpeakFrame
+
 from tests.hosts.drivers import Host
 from tests.library.support import DAY, GREETING, pitch, say, tone, voice
+from tests.runtimes.livekit import rig as livekit_rig
+from tests.runtimes.pipecat import rig as pipecat_rig
 from tests.runtimes.pipecat.rig import tts_service
 from tests.stores.support import real_cache
 from tests.support import FORMAT, context
@@ -67,6 +73,32 @@ async def test_a_pinned_greeting_is_rendered_replaced_and_kept(host, rig, tmp_pa
         assert pitch_heard(host.name, await greeted("cat")) == 440
         [row] = (await operator.phrases.search("acme", pinned=True)).phrases
         assert (row.text, row.recorded, row.uses) == (GREETING, True, 2)
+
+
+async def test_what_any_pipecat_service_renders_at_start_up_is_a_hit():
+    async def case(cache, vendors, name):
+        await cache.phrases.pin("acme", GREETING)
+        async with aiohttp.ClientSession() as http:
+            service = tts_service(name, vendors, http)
+            await pipecat.render_pinned(cache, context(), service, revision="1", sample_rate=24000)
+        vendors.speech.clear()
+        async with pipecat_rig.Line(cache, vendors, rate=24000).running(name) as line:
+            await line.send(TTSSpeakFrame(GREETING))
+        assert line.heard == words(GREETING) and not vendors.speech
+
+    await pipecat_rig.each(case, pipecat_rig.SERVICES)
+
+
+@pytest.mark.parametrize("name", livekit_rig.SERVICES)
+async def test_what_any_livekit_plugin_renders_at_start_up_is_a_hit(rig, name):
+    await rig.cache.phrases.pin("acme", GREETING)
+    # Outside a job, as at start-up, a plugin has no HTTP session.
+    http, rig.http = rig.http, None
+    done = await livekit.render_pinned(rig.cache, context(), rig.plugin(name), revision="1")
+    rig.http = http
+    rig.vendors.speech.clear()
+    assert await (await rig.line(name)).say(GREETING) == words(GREETING)
+    assert done.rendered == 1 and not rig.vendors.speech
 
 
 async def test_a_respelling_is_heard_after_a_miss_and_history_keeps_the_text(host):

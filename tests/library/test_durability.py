@@ -1,5 +1,7 @@
 """Pins and recordings in real stores: what they outlast, and what erases them."""
 
+# ruff: noqa: F811
+
 import asyncio
 import time
 
@@ -81,7 +83,7 @@ async def test_purges_reach_pins_recordings_and_the_list(store):
         await still_plays(cache)
 
 
-async def test_a_workers_unsaved_counts_bring_no_purged_text_back(shared_url):  # noqa: F811
+async def test_a_workers_unsaved_counts_bring_no_purged_text_back(shared_url):
     async with real_cache(shared_url) as operator:
         async with real_cache(shared_url) as worker:
             await say(worker, voice(), CODE, sharing="tenant")
@@ -89,7 +91,7 @@ async def test_a_workers_unsaved_counts_bring_no_purged_text_back(shared_url):  
         assert "Zebra" not in await stored_text(operator)
 
 
-async def test_operators_who_pin_at_once_lose_nothing(shared_url):  # noqa: F811
+async def test_operators_who_pin_at_once_lose_nothing(shared_url):
     texts = [f"Press {number}." for number in range(6)]
     async with real_cache(shared_url) as one, real_cache(shared_url) as two:
         pairs = zip((one, two) * 3, texts, strict=True)
@@ -149,7 +151,7 @@ async def test_a_table_that_comes_back_after_a_purge_is_not_used(redis_url, sess
         assert await listed(cache) == []
 
 
-async def test_speech_of_format_1_is_listed_from_its_next_use_and_then_lasts(restore):  # noqa: F811
+async def test_speech_of_format_1_is_listed_from_its_next_use_and_then_lasts(restore):
     url = restore("1")
     for day in 0, 4, 8, 12:
         async with real_cache(url, clock=lambda day=day: WRITTEN + 60 + day * DAY) as cache:

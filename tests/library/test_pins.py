@@ -180,6 +180,9 @@ async def test_the_narrowest_pin_holds_and_a_plain_one_hides_no_recording():
         assert await cache.phrases.pin("acme", NAME, voice="ada") == 0
         heard = [await audio(cache, voice(), NAME, voice=name) for name in ("ada", "bea")]
         assert list(map(pitch, heard)) == [300, 700]
+        await cache.phrases.replace("acme", NAME, recording=tone(hertz=500), voice="ada")
+        played = await cache.phrases.wav("acme", NAME, voice="ada")
+        assert pitch(soundfile.read(io.BytesIO(played), dtype="int16")[0].tobytes(), 44100) == 500
 
 
 @pytest.mark.parametrize(
@@ -273,6 +276,20 @@ async def test_a_tenant_without_pins_pays_no_read_and_one_with_pins_pays_one():
                 await say(worker, tts, "Hello.", tenant=tenant)
                 await asyncio.sleep(2)
             assert store.count("get", "pins") == reads
+
+
+@virtual
+async def test_a_new_worker_plays_a_pin_at_once_and_waits_briefly_for_a_slow_store():
+    store, tts = RemoteStore(), voice()
+    async with open_cache(store) as operator:
+        await operator.phrases.pin("acme", *(f"Press {number}." for number in range(500)))
+        await operator.phrases.replace("acme", NAME, recording=tone())
+    for latency, source in (0.001, "hit"), (0.5, "computed"):
+        store.latency = 0.001
+        async with open_cache(store) as worker:
+            store.latency, began = latency, virtual_clock()
+            async with worker.speech.speak(context(), tts, NAME, format=FORMAT) as pieces:
+                assert (await anext(pieces)).source == source and virtual_clock() - began < 0.05
 
 
 @virtual

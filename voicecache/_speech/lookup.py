@@ -39,8 +39,9 @@ Recent = dict[str, dict[Hashable, Key]]
 _RECENT_TEXTS, _RECENT_SCOPES = 2048, 16
 
 _MISS_STANDS = 0.25
-_OWN = (Sharing.SUBJECT,)
-_SCOPES = {Sharing.TENANT: (Sharing.TENANT,), Sharing.SUBJECT: (Sharing.TENANT, Sharing.SUBJECT)}
+# An enum is slow to hash and to give its members, and a hit needs these.
+_NONE, _TENANT = Sharing.NONE, Sharing.TENANT
+_OWN, _SHARED, _BOTH = (Sharing.SUBJECT,), (Sharing.TENANT,), (Sharing.TENANT, Sharing.SUBJECT)
 
 
 @dataclass(slots=True, repr=False)
@@ -102,12 +103,12 @@ class SpeechLookup:
     async def find(self, text: str, *, clause: bool = True, report: bool = True) -> Phrase:
         """The shared entry, or else the subject's own. New speech goes under the narrower key."""
         core, sharing = self.core, self.sharing
-        if sharing is Sharing.NONE:
+        if sharing is _NONE:
             return Phrase(text)
         if self.gate is not None:
             await self.gate.admit()
         reader = self.context if report else None
-        scopes = _SCOPES[sharing] if core.sharing_allowed else _OWN
+        scopes = (_SHARED if sharing is _TENANT else _BOTH) if core.sharing_allowed else _OWN
         known, computed, keys = self.recent.get(text, {}), {}, []
         for scope in scopes:
             where = known.get(name := self.name(scope))
@@ -364,7 +365,7 @@ class SpeechLookup:
         context = self.context
         return (
             context.tenant,
-            None if sharing is Sharing.TENANT else (context.subject, context.call),
+            None if sharing is _TENANT else (context.subject, context.call),
             context.policy_revision,
             context.locale,
             context.voice,

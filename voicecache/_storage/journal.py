@@ -100,9 +100,11 @@ class Journal:
         #: The Unix time of the last loss. A purge of an older entry may have been lost with it.
         self.lost_at = -math.inf
         self._watching = self._unreadable = self._undurable = False
+        #: Sharing is off until an operator switches it on.
+        self.switched_off = False
         #: Some tenant may have pinned phrases.
         self.has_pins = False
-        #: Rises whenever a note is learnt.
+        #: Rises whenever a note is learnt, or `era` changes.
         self.changes = 0
         self._written = 0
         self._paused_until = -math.inf
@@ -112,14 +114,7 @@ class Journal:
     @property
     def sharing(self) -> bool:
         """Whether sharing was on when last seen."""
-        if self._notes and self.switched_off:
-            return False
-        return not self._unreadable and self.seen >= self._paused_until
-
-    @property
-    def switched_off(self) -> bool:
-        """Whether sharing is off until an operator switches it on."""
-        return self.time_of(OFF) > self.time_of(ON) or self._is_lost
+        return not (self.switched_off or self._unreadable) and self.seen >= self._paused_until
 
     @property
     def complete(self) -> bool:
@@ -290,6 +285,7 @@ class Journal:
                 logger.error(LOST_ADVICE)
         if self._fence is not None and (fence != self._fence or self.time_of(_GONE) > gone):
             self._paused_until = self._monotonic() + self._bound + RECONNECT_SECONDS
+            self.changes += 1
         self.claimed |= notes is not None
         self._fence = fence
         position = None if switch is None else self._envelope.open(self._switch, switch)
@@ -316,6 +312,7 @@ class Journal:
             ranked = sorted(self._notes, key=lambda it: (_rank(it), self._notes[it], it))
             self._notes = {name: self._notes[name] for name in ranked[-MAX_NOTES:]}
         self.lost_at = self.time_of(_LOST)
+        self.switched_off = self.time_of(OFF) > self.time_of(ON) or self._is_lost
         self.has_pins |= any(name == _LOST or name.startswith(REPINNED) for name in notes)
         if self._has_orders:
             self._start_watching()

@@ -47,5 +47,7 @@ class Pinnable(Protocol):
     async def pin(self, keys: Sequence[Key]) -> None:
         """Keep those of these entries that exist, until they expire or are stored again."""
 
+    async def is_pinned(self, key: Key) -> bool: ...
+
     async def pinned(self, tenant: str) -> Sequence[Key]:
         """The tenant's pinned entries, and perhaps some that are gone."""

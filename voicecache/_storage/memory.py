@@ -81,6 +81,9 @@ class MemoryStore:
                 self._discard(key)
                 self._kept[key] = held
 
+    async def is_pinned(self, key: Key) -> bool:
+        return key in self._kept
+
     async def pinned(self, tenant: str) -> Sequence[Key]:
         return [key for key in self._kept if key.tenant == tenant and key.kind != kept.CATALOG]
 

@@ -97,7 +97,7 @@ class Records:
         sealed = self._envelope.seal(key, bytes(old.body), old.created, expires, origin)
         store = self._store if isinstance(self._store, Pinnable) else None
         async with _patiently():
-            pinned = store is not None and key in await store.pinned(key.tenant)
+            pinned = store is not None and await store.is_pinned(key)
         if not await self._swap(key, value, sealed, expires, fence):
             return old.expires
         if store is not None and pinned:

@@ -148,6 +148,10 @@ class SqliteStore:
     async def pin(self, keys: Sequence[Key]) -> None:
         await self._run(self._writes, _pin, keys)
 
+    async def is_pinned(self, key: Key) -> bool:
+        query = f"SELECT 1 FROM entry WHERE {IS_KEY} AND used = {PINNED}"
+        return bool(await self._run(self._reads, _rows, query, *key))
+
     async def pinned(self, tenant: str) -> Sequence[Key]:
         query = f"SELECT {_COLUMNS} FROM entry WHERE reused = 0 AND used = {PINNED} AND +tenant = ?"
         return [Key(*row) for row in await self._run(self._reads, _rows, query, tenant)]

@@ -58,7 +58,7 @@ def warm(
 ) -> None:
     """Synthesize phrases ahead of the first call, for every caller of a tenant."""
     from voicecache._cli.phrases import most_repeated, read_phrases
-    from voicecache._cli.warming import Warming
+    from voicecache._cli.warming import NOT_FOR_RUNTIMES, Warming
     from voicecache._measure.transcripts import read_calls
     from voicecache.answers import Approved
 
@@ -114,6 +114,7 @@ def warm(
         print(printable(f"voicecache: {clip[0][:60]}: {cause}"), file=sys.stderr)
     if warmed.missing:
         raise typer.Exit(1)
+    print(f"voicecache: {NOT_FOR_RUNTIMES}.", file=sys.stderr)
 
 
 def _format(text: str) -> AudioFormat:

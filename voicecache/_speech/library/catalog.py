@@ -93,9 +93,7 @@ class Row(NamedTuple):
 
 
 #: Where a row as it is stored has its fields.
-PINNED, TOPIC, TEXT, VOICE, USES, LAST_USED, EXPIRES = map(
-    Row._fields.index, ("pinned", "topic", "text", "voice", "uses", "last_used", "expires")
-)
+TEXT, VOICE, EXPIRES = map(Row._fields.index, ("text", "voice", "expires"))
 
 
 @dataclass(frozen=True, slots=True, repr=False)

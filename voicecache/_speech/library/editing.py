@@ -13,6 +13,7 @@ from voicecache._speech.library.pin_store import Pins
 from voicecache._speech.library.pinned import kept_record, recording_key
 from voicecache._speech.library.pins import Pin, Scope, comparable
 from voicecache._speech.library.state import LibraryState
+from voicecache._storage import kept
 from voicecache._storage.vault import Scanned
 from voicecache.ports import Selector
 
@@ -20,6 +21,7 @@ Levels = list[tuple[str, str, float]]
 
 #: The most voices whose level is kept with a recording, and how many clips of each are measured.
 _MAX_LEVELS, _MEASURED = 16, 5
+_DELETED = "speech", kept.PINNED_SPEECH, audience.KIND
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -154,7 +156,9 @@ class Editor:
         core, tenant, text = self.core, self.catalog.tenant, comparable(target.text)
         rows = [it for it in rows if target.scope.covers(it.voice.voice, it.voice.locale)]
         doomed = {row.voice.key(core.keys, self.tenant, row.text) for row in rows}
-        doomed |= {row.key(tenant) for row in rows if not row.pinned}
+        # A row of the list stands for its own pin, and not for a narrower one of the same text.
+        rows = [it for it in rows if not it.pinned or not target.pin or it.topic == target.pin.take]
+        doomed |= {row.key(tenant) for row in rows}
         digests = {key.digest for key in doomed}
         topics = {core.keys.text_topic(self.tenant, target.text), *(key.topic for key in doomed)}
 
@@ -167,7 +171,7 @@ class Editor:
                 and (origin is None or comparable(origin.text) == text)
             ):
                 return True
-            return key.kind in ("speech", audience.KIND) and key.digest in digests
+            return key.kind in _DELETED and key.digest in digests
 
         if core.vault.scannable:
             for topic in topics:
@@ -175,8 +179,7 @@ class Editor:
                     await core.vault.delete([it.key for it in batch if is_doomed(it)])
             selectors = [Selector(tenant, BLANK)]  # no entry has that kind: it replaces the fence
         else:
-            kinds = "speech", audience.KIND
-            selectors = [Selector(tenant, kind, None, it) for it in topics for kind in kinds]
+            selectors = [Selector(tenant, kind, None, it) for it in topics for kind in _DELETED]
         await core.vault.purge(*selectors, dry_run=False)
         core.fills.forget()
         if core.settings.causes and rows:

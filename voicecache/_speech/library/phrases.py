@@ -44,6 +44,8 @@ class PhraseLibrary:
 
     def __init__(self, core: Core, speech: SpeechCache) -> None:
         self._core, self._speech, self._state = core, speech, speech._library
+        #: Each search takes a slice of every turn of the event loop, so they run one at a time.
+        self._searching = asyncio.Lock()
 
     async def search(
         self,
@@ -69,8 +71,9 @@ class PhraseLibrary:
         table, pruned = await self._state.pins.read(tenant), False
         while True:
             ranking = Ranking(wanted, table, offset + limit)
-            await ranking.read(editor.catalog, self._core.clock())
-            page = await ranking.page(offset)
+            async with self._searching:
+                await ranking.read(editor.catalog, self._core.clock())
+                page = await ranking.page(offset)
             phrases, gone = await self._checked(editor, table, page)
             if pruned or 2 * len(gone) <= len(page):
                 await editor.catalog.drop(gone)

@@ -10,10 +10,9 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 from voicecache._fills.core import Core
-from voicecache._model.background import Shared
 from voicecache._model.context import Context
 from voicecache._model.errors import InputError, StoreError
 from voicecache._model.events import logger
@@ -39,6 +38,12 @@ _SLICE = 200
 _NO_PINS = PinTable()
 
 
+class _Loading(NamedTuple):
+    version: tuple[float, ...]
+    answered: asyncio.Event
+    task: asyncio.Task[None]
+
+
 @dataclass(slots=True, repr=False)
 class _Tenant:
     key: Key
@@ -49,8 +54,11 @@ class _Tenant:
     table: PinTable = _NO_PINS
     #: What the journal said before the table was read.
     version: tuple[float, ...] = (-math.inf,) * 3
-    #: When a call last gave up waiting for it.
-    overdue: float = -math.inf
+    #: The journal's `changes` when that was last found to be its latest word.
+    checked: int = -1
+    loading: _Loading | None = None
+    #: When it last could not be read.
+    failed: float = -math.inf
 
 
 class PinStore:
@@ -58,30 +66,26 @@ class PinStore:
         self._core = core
         self._journal, self._records = core.vault.journal, core.vault.records
         self._tenants: dict[str, _Tenant] = {}
-        self._loading: Shared[tuple[object, ...], None] = Shared(core.background)
         self._now = asyncio.get_running_loop().time
 
     def may_hold(self, context: Context, text: str) -> bool:
-        """False if the text is known not to be pinned. It needs no wait."""
+        """False if a normalised text is known not to be pinned. It needs no wait."""
         held = self._tenant(context.tenant)
-        if held.version != self._version(held):
+        if not self._is_current(held):
             return True
         table = held.table
-        return bool(table.by_take and table.of(context.voice, context.locale).find(text))
+        return bool(table.by_take) and table.of(context.voice, context.locale).may_hold(text)
 
     async def for_call(self, context: Context) -> PinSet | None:
         """The caller's pins, if there are any. It waits no longer than for a lookup."""
         core, held, asked = self._core, self._tenant(context.tenant), self._now()
-        if not (held.table.by_take or held.version != self._version(held)):
+        if not held.table.by_take and self._is_current(held):
             return None
         if not (core.settings.sharing and await core.switch.confirm(asked)):
             return None
-        store, version = core.vault.store, self._version(held)
-        if held.version != version and not store.is_open(held.key):
-            loading = self._loading.start((held.key, version), partial(self._load, held, version))
-            if asked - held.overdue >= core.settings.purge_bound:
-                await asyncio.wait([loading], timeout=store.lookup_timeout)
-                held.overdue = held.overdue if held.version == version else self._now()
+        version = self._version(held)
+        if held.version != version and asked - held.failed >= core.settings.purge_bound:
+            await self._await_loading(held, version)
         if held.version != version or held.table.lost:
             return None
         pins = held.table.of(context.voice, context.locale)
@@ -158,17 +162,40 @@ class PinStore:
             held = self._tenants[tenant] = _Tenant(key, *notes)
         return held
 
+    def _is_current(self, held: _Tenant) -> bool:
+        if held.checked != self._journal.changes and held.version == self._version(held):
+            held.checked = self._journal.changes
+        return held.checked == self._journal.changes
+
     def _version(self, held: _Tenant) -> tuple[float, ...]:
         journal = self._journal
         repinned = journal.time_of(held.repinned)
         era = journal.era if repinned > -math.inf else journal.lost_at
         return repinned, journal.time_of(held.written), era
 
-    async def _load(self, held: _Tenant, version: tuple[float, ...]) -> None:
+    async def _await_loading(self, held: _Tenant, version: tuple[float, ...]) -> None:
+        """Only the store's answer has a deadline. A late one serves the next reply."""
+        store = self._core.vault.store
+        if store.is_open(held.key):
+            return
+        if held.loading is None or held.loading.version != version or held.loading.task.done():
+            answered = asyncio.Event()
+            task = self._core.background.start(self._load(held, version, answered.set))
+            held.loading = _Loading(version, answered, task)
+        _, answered, task = held.loading
+        if answered.is_set() or await store.ask(held.key, answered.wait):
+            await asyncio.wait([task])
+
+    async def _load(
+        self, held: _Tenant, version: tuple[float, ...], answered: Callable[[], None] = lambda: None
+    ) -> None:
         try:
             [stored] = await self._records.read([held.key])
         except StoreError:
-            return  # lookups log the store's trouble
+            held.failed = self._now()  # lookups log the store's trouble
+            return
+        finally:
+            answered()
         table = await self._table(held, stored)
         if table.lost:
             logger.error(LOST_ADVICE)

@@ -87,6 +87,10 @@ class PinSet:
     def find(self, text: str) -> Pin | None:
         return self.pins.get(comparable(text))
 
+    def may_hold(self, text: str) -> bool:
+        """Quicker than `find`, for a normalised text. In ASCII only a first capital is folded."""
+        return text[1:] in self._tails if text.isascii() else self.find(text) is not None
+
     def going_on_from(self, text: str) -> Pin | None:
         """A pin that begins with the text, and is longer."""
         start, ordered = comparable(text).lower(), self._ordered
@@ -97,6 +101,10 @@ class PinSet:
     @cached_property
     def replaced(self) -> "PinSet":
         return PinSet({text: pin for text, pin in self.pins.items() if pin.replaced})
+
+    @cached_property
+    def _tails(self) -> frozenset[str]:
+        return frozenset(text[1:] for text in self.pins)
 
     @cached_property
     def _ordered(self) -> list[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ from voicecache.ports import AudioFormat
 Order = Literal["uses", "recent", "text"]
 ID_PREFIX, ID_DIGITS = "ph_", 16
 #: So many rows are sorted or passed over between two turns of the event loop.
-_SLICE = 1000
+_SLICE = 200
+_ACCENT = re.compile("[\u0300-\u036f]")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,8 +81,7 @@ def searchable(text: str) -> str:
     """Without letter case and accents, and with plain apostrophes."""
     if text.isascii():
         return text.lower()
-    letters = unicodedata.normalize("NFKD", text.casefold().replace("’", "'"))
-    return "".join(itertools.filterfalse(unicodedata.combining, letters))
+    return _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold().replace("’", "'")))
 
 
 #: From uses, last use and text to what sorts first.
@@ -133,17 +134,21 @@ class Ranking:
         query, pins, words, run = self._query, self._table.by_take, self._words, self._runs[-1]
         numbers = [self._voices.setdefault(it, len(self._voices)) for it in bucket.voices]
         covered = [query.scope.covers(it.voice, it.locale) for it in bucket.voices]
-        for stored in bucket.stored:
-            _, topic, pinned, text, voice, _, uses, last_used, expires = stored
+        # All at once, which is several times quicker. A phrase holds no line break.
+        texts = searchable("\n".join([it[catalog.TEXT] for it in bucket.stored])).split("\n")
+        matches = list(zip(texts, bucket.stored, strict=False))
+        for word in words:
+            matches = [it for it in matches if word in it[0]]
+        for text, stored in matches:
+            _, topic, pinned, _, voice, _, uses, last_used, expires = stored
             if expires <= now or not covered[voice] or (pinned and topic not in pins):
                 continue
             if pinned:
                 self._rendered.add(topic)
-            text = searchable(text)
-            if query.pinned in (None, pinned) and all(map(text.__contains__, words)):
+            if query.pinned in (None, pinned):
                 stored[catalog.VOICE] = numbers[voice]
                 run.append((*self._rank(uses, last_used, text), *stored))
-        if len(run) >= _SLICE:
+        if len(run) >= 5 * _SLICE:
             self._end_run()
 
     def _add_pins(self, pins: list[Pin]) -> None:

@@ -160,6 +160,12 @@ class RedisStore:
             for at in range(0, len(keys), SCAN_COUNT):
                 await _all([call(self._tag(key), key) for key in keys[at : at + SCAN_COUNT]])
 
+    async def is_pinned(self, key: Key) -> bool:
+        tag = self._tag(key)
+        command = "ZSCORE", shard_name(tag, "pins"), name_of(tag, key)
+        with store_errors():
+            return await self._servers.call(tag, command, write=True) is not None
+
     async def pinned(self, tenant: str) -> Sequence[Key]:
         reads = [(tag, ("ZRANGE", shard_name(tag, "pins"), 0, -1)) for tag in self._tags(tenant)]
         with store_errors():

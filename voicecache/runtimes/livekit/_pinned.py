@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from livekit.agents.tts import TTS
+from livekit.agents.utils import http_context
 
 from voicecache import Context, InputError, VoiceCache
 from voicecache._call.opening import held_open
@@ -26,14 +27,15 @@ async def render_pinned(
 ) -> RenderProgress:
     """Render the pinned phrases that calls would lack. `progress` is called after each.
 
-    Make `service` as a call does, and give `revision` and `options` as to `call.tts`. It stays
-    yours to close. Of `context`, the tenant, locale, voice, its settings and policy revision count.
+    Make `service` as a call does, but give it to none. `revision` and `options` are those of
+    `call.tts`. Of `context`, the tenant, locale, voice, its settings and policy revision count.
     """
     if not isinstance(service, TTS) or isinstance(service, CachedVoicePlugin):
         raise InputError("service must be a LiveKit TTS plugin that is not wrapped yet")
-    try:
-        voice = Voice(service, checked_name("revision", revision), options)
-    except Unreadable as why:
-        raise InputError(f"{service.label} cannot be cached: {why}") from None
-    async with held_open(cache):
+    # Outside a job, a plugin finds no HTTP session. A voice looks for one as it is made.
+    async with held_open(cache), http_context.open():
+        try:
+            voice = Voice(service, checked_name("revision", revision), options)
+        except Unreadable as why:
+            raise InputError(f"{service.label} cannot be cached: {why}") from None
         return await cache.phrases.render(context, voice, format=voice.format, progress=progress)
