@@ -3,6 +3,7 @@
 You get these objects from a `VoiceCache`. Only `Question` is yours to construct.
 """
 
+from voicecache._archive.report import ArchiveReport
 from voicecache._model.gate import Gate
 from voicecache._responses.cache import Question, ResponseCache, Step
 from voicecache._speech.cache import SpeechCache, Utterance
@@ -13,6 +14,7 @@ from voicecache._speech.pieces import Piece
 from voicecache._tools.cache import ReadResult, ToolCache, Write, WriteResult
 
 __all__ = [
+    "ArchiveReport",
     "Gate",
     "ListedPhrase",
     "PhraseLibrary",

@@ -1,11 +1,14 @@
 """The object that an application opens once: a store with the three caches on it."""
 
+import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from weakref import WeakValueDictionary
 
+from voicecache._archive.report import ArchiveReport
 from voicecache._cache.erasure import Erased, erase
 from voicecache._fills.core import Core
 from voicecache._fills.savings import Savings
@@ -17,7 +20,7 @@ from voicecache._model.gate import Gate
 from voicecache._model.settings import Settings
 from voicecache._model.tally import Tally
 from voicecache._responses.cache import ResponseCache
-from voicecache._responses.semantic.options import Answers
+from voicecache._responses.semantic.options import Answers, Approved
 from voicecache._responses.semantic.tier import open_tier
 from voicecache._speech import latencies
 from voicecache._speech.cache import SpeechCache
@@ -148,6 +151,45 @@ class VoiceCache:
             await self._core.vault.journal.make_durable()
         return erased
 
+    async def export_archive(
+        self,
+        tenant: str,
+        file: str | os.PathLike[str],
+        *,
+        approved: Sequence[Approved] | None = None,
+    ) -> ArchiveReport:
+        """Write a tenant's shared speech, pins, approved answers and guesses to a ZIP file.
+
+        `approved` defaults to the files that this cache serves.
+        """
+        from voicecache._archive.exporting import export_archive
+
+        files = self._approved if approved is None else approved
+        await self.flush()
+        return await export_archive(
+            self._core, self.phrases, checked_name("tenant", tenant), Path(file), files
+        )
+
+    async def import_archive(
+        self,
+        file: str | os.PathLike[str],
+        *,
+        tenant: str | None = None,
+        answers: str | os.PathLike[str] = "answers",
+        replace: bool = False,
+    ) -> ArchiveReport:
+        """Add an archive to this store. A damaged one raises `InputError`, and changes nothing.
+
+        `tenant` defaults to the archive's own, and `answers` is the folder for its approved
+        answers. With `replace`, its pins replace the respellings and recordings that are here.
+        """
+        from voicecache._archive.importing import checked
+
+        async with checked(Path(file)) as archive:
+            return await archive.import_into(
+                self._core, self.phrases, tenant, self._approved, Path(answers), replace
+            )
+
     async def set_sharing(self, on: bool) -> None:
         """Stop or resume all sharing between subjects, in every process within `purge_bound`.
 
@@ -173,6 +215,10 @@ class VoiceCache:
     def _habits(self, tenant: str) -> Habits:
         known = self._open.habits
         return known.get(tenant) or known.setdefault(tenant, Habits(self._core, tenant))
+
+    @property
+    def _approved(self) -> Sequence[Approved]:
+        return self._answers.approved if self._answers else ()
 
     @property
     def _core(self) -> Core:

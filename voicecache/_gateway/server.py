@@ -11,6 +11,7 @@ from aiohttp import web
 from voicecache._cache.voice_cache import VoiceCache
 from voicecache._config import Config
 from voicecache._config.gateway import split_address
+from voicecache._gateway.admin.routes import AdminPage
 from voicecache._gateway.admission import AdmissionControl
 from voicecache._gateway.application import Application, open_application
 from voicecache._gateway.calls import Calls
@@ -50,6 +51,7 @@ class Gateway:
         self._admission = admission
         self._proxy = proxy
         self._calls = calls
+        self.admin = AdminPage(admission, cache)
         self._at_start = _fixed_fields(admission.config)
 
     def reload(self, config: Config) -> None:
@@ -104,6 +106,7 @@ async def open_gateway(
         app.add_routes([*proxy.routes(), *(calls.routes() if calls else ()), *routes])
         app.add_routes(vapi.routes())
         app.add_routes([web.get("/healthz", gateway.health), web.get("/metrics", metrics.page)])
+        app.add_routes(gateway.admin.routes())
         app.on_response_prepare.append(metrics.count)
         # A client that leaves cancels its handler, and with its last reader a fill ends.
         runner = web.AppRunner(

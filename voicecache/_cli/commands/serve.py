@@ -51,11 +51,11 @@ async def _serve(path: Path | None, listen: str | None) -> None:
 
     config = read()
     tables = config.conversation, config.chat, config.vapi, config.transcription, config.embeddings
-    if not (any(tables) or (config.speech and config.speech.url)):
+    if not (any(tables) or config.admins or (config.speech and config.speech.url)):
         raise InputError(
             "nothing to serve: configure speech.url, chat.url or conversation.agent, or try --demo"
         )
-    if not config.principals and not config.twilio:
+    if not (config.principals or config.twilio or config.admins):
         raise InputError("principals: there are none; make one with `voicecache key`")
     await run(open_gateway(config), read)
 

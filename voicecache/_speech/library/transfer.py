@@ -124,6 +124,7 @@ async def _restore_clip(editor: Editor, table: PinTable, record: ClipRecord) -> 
 
 async def _restore_pins(editor: Editor, records: Iterable[PinRecord]) -> int:
     pins: list[Pin] = []
+    levels = None
     try:
         for record in records:
             if len(pins) == MAX_PINS:
@@ -131,7 +132,8 @@ async def _restore_pins(editor: Editor, records: Iterable[PinRecord]) -> int:
             pins.append(pin := _new_pin(record))
             if record.recording is not None:
                 wav = await asyncio.to_thread(checked_recording, record.recording)
-                await editor.store_recording(pin, wav, [])
+                levels = await editor.levels() if levels is None else levels
+                await editor.store_recording(pin, wav, levels)
         named = {pin.name: pin for pin in pins}
         if named:
             await editor.state.pins.change(editor.tenant, lambda known: known.update(named))

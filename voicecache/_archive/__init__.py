@@ -1,0 +1,1 @@
+"""Carrying what a tenant shares between stores, secrets and machines, as one ZIP file."""

@@ -1,0 +1,70 @@
+"""Which of an archive's pins and pinned clips may join those of a store. No fix is lost silently.
+
+Here a pin's `take` is the checksum of its recording, so that two pins of equal sound compare equal.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+from voicecache._archive.manifest import ClipLine, PinLine
+from voicecache._model.errors import InputError
+from voicecache._speech.library.limits import MAX_PINS
+from voicecache._speech.library.phrases import PhraseLibrary
+from voicecache._speech.library.pins import Pin, PinTable, Scope
+from voicecache._speech.library.transfer import pins_of
+
+
+async def pins_here(library: PhraseLibrary, tenant: str) -> list[Pin]:
+    pins = []
+    async for it in pins_of(library, tenant):
+        checksum = hashlib.sha256(it.recording).hexdigest() if it.recording else ""
+        pins.append(Pin(it.text, it.voice, it.locale, it.say, bool(checksum), checksum))
+    return pins
+
+
+class PinMerge:
+    def __init__(self, lines: Sequence[PinLine], here: Sequence[Pin], replace: bool) -> None:
+        #: The pins that are new or that replace one, and how many are held back.
+        self.to_write: list[PinLine] = []
+        self.kept = 0
+        theirs = [_pin(line) for line in lines]
+        self._archive, self._merged = PinTable(), PinTable()
+        self._archive.add(theirs)
+        self._merged.add(here)
+        known, ours = self._archive.named(), self._merged.named()
+        fixes = {it.name for it in here if it.replaced and not _alike(it, known.get(it.name))}
+        for line, pin in zip(lines, theirs, strict=True):
+            text, scope = pin.name
+            if _alike(pin, ours.get(pin.name)):
+                continue
+            # A narrower pin would hide a wider one.
+            reached = Scope(), Scope(scope.voice), Scope(None, scope.locale), scope
+            if replace or not any((text, it) in fixes for it in reached):
+                self.to_write.append(line)
+                self._merged.add([pin])
+            else:
+                self.kept += 1
+        if len(self._merged.named()) > MAX_PINS:
+            raise InputError(f"the tenant would have more than {MAX_PINS:,} pins")
+
+    def admits(self, clip: ClipLine) -> bool:
+        """A pinned clip is the sound of its own pin, and must not play for another.
+
+        That of a recording is made again from the recording.
+        """
+        if not clip.pinned:
+            return True
+        was, now = (
+            table.of(clip.voice, clip.locale).find(clip.text)
+            for table in (self._archive, self._merged)
+        )
+        return was is not None and not was.recorded and _alike(was, now)
+
+
+def _pin(line: PinLine) -> Pin:
+    checksum = line.recording.sha256 if line.recording else ""
+    return Pin(line.text, line.voice, line.locale, line.say, bool(checksum), checksum)
+
+
+def _alike(pin: Pin, other: Pin | None) -> bool:
+    return other is not None and (pin.say, pin.take) == (other.say, other.take)
