@@ -345,3 +345,41 @@ async def test_a_model_that_is_not_wrapped_can_tell_of_a_write(rig, answer, runs
     for _ in range(2):
         await line.ask("pay")
     assert len(payments) == runs
+
+
+async def test_a_read_that_hands_off_does_so_each_time(rig):
+    @function_tool
+    @CachedCall.read(revision="1", ttl=60)
+    async def account():
+        """Find the caller's account."""
+        return Agent(instructions="Serve them."), "found"
+
+    rig.vendors.reply = lambda body: Call("account") if len(body["messages"]) == 2 else "Found."
+    for _ in range(2):
+        line = await rig.line(tools=[account])
+        assert await line.ask("find me") == ["found"]
+        assert items(line, "function_call_output")[0].output == "found"
+        await until(lambda line=line: line.session.current_agent.instructions == "Serve them.")
+
+
+async def test_the_progress_that_a_write_reports_is_spoken_while_it_runs(rig):
+    finished, payments = asyncio.Event(), []
+
+    @function_tool
+    @CachedCall.write(revision="1", confirm=agreed)
+    async def pay(run: RunContext):
+        """Pay the bill."""
+        payments.append(30)
+        await run.update("started")
+        await finished.wait()
+        return "paid"
+
+    rig.vendors.reply = lambda body: Call("pay") if len(body["messages"]) == 2 else "On it."
+    line = await rig.line(tools=[pay])
+    line.session.generate_reply(user_input="pay")
+    try:
+        await until(lambda: line.heard == ["on", "it"])
+    finally:
+        finished.set()
+    await until(lambda: len(line.history) == 2)
+    assert payments == [30]

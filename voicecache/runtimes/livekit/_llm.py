@@ -111,7 +111,10 @@ class _Step(llm.LLMStream):
 
     async def _run(self) -> None:
         owner, reply = self._owner, self._reply
-        await reply.before_step()
+        if any(write.result is None for write in reply.writes):
+            reply.step_begins()  # the write itself has asked for this step, with `update`
+        else:
+            await reply.before_step()
         items = owner._host.history.up_to_date(list(self._request.items))
         request = replace(self._request, items=items)
         declared = [(it.id, declaration(it)) for it in request.tools]

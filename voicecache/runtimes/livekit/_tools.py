@@ -5,13 +5,14 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast, get_type_hints
 
-from livekit.agents import RunContext, StopResponse, ToolError, ToolResult, llm
+from livekit.agents import Agent, RunContext, StopResponse, ToolError, ToolResult, llm
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from voicecache import Context, InputError, Refused, VoiceCacheError
 from voicecache._call.dispatch import dispatch
 from voicecache._call.tools import Function, Reading, ToolUse, Writing
+from voicecache._tools.cache import Unstorable
 from voicecache.ports import ToolCall
 from voicecache.runtimes._arguments import by_schema
 from voicecache.runtimes.livekit._history import as_messages
@@ -84,8 +85,16 @@ def outside_a_turn(tool: FunctionTool) -> Function | None:
     return Function(declared=declared, identity=wrapper.__qualname__, validate=validate, run=run)
 
 
-def _read_result(value: object) -> tuple[object, bool]:
+def _hands_off(value: object) -> bool:
+    output = value.output if isinstance(value, ToolResult) else value
+    parts = output if isinstance(output, list | tuple | set | frozenset) else [output]
+    return any(isinstance(it, Agent) for it in parts)
+
+
+def _read_result(value: object) -> tuple[object, bool] | Unstorable:
     """As it is stored: the output, and whether the model is to reply to it."""
+    if _hands_off(value):
+        return Unstorable((None, False))
     return (value.output, value.reply_required) if isinstance(value, ToolResult) else (value, True)
 
 
@@ -139,7 +148,7 @@ async def _use(
     if problem:
         cause = use.write.result.error if use.write and use.write.result else None
         raise cause if isinstance(cause, ToolError) else ToolError(problem) from cause
-    if not use.read:
+    if not use.read or any(map(_hands_off, returned)):
         return returned[0] if returned else value
     output, reply_required = value
     return output if reply_required else ToolResult(output, reply_required=False)
