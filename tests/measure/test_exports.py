@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import random
 
 import pytest
 
@@ -379,3 +380,23 @@ def test_bench_and_warm_keep_to_one_tenant(tmp_path, capsys):
     assert most_repeated(calls[::2], tenant="ours", **options) == ["This is Ace."]
     with pytest.raises(InputError, match="several tenants"):
         most_repeated(calls, tenant="ours", **options)
+
+
+@pytest.mark.parametrize("export", [*exports.WITH_TOOLS, *exports.WITHOUT_TOOLS])
+def test_a_value_of_the_wrong_type_is_read_or_refused_with_its_place(tmp_path, export):
+    def places(value):
+        if isinstance(value, dict | list):
+            for key in value if isinstance(value, dict) else range(len(value)):
+                yield value, key
+                yield from places(value[key])
+
+    chance = random.Random(1)
+    whole = json.dumps(export(chat(1, export in exports.WITH_TOOLS)))
+    for _ in range(25):
+        record = json.loads(whole)
+        holder, key = chance.choice(list(places(record)))
+        holder[key] = chance.choice([None, True, 1.5, "", "\ud800", [], [[]], [1], {}, {"a": []}])
+        try:
+            estimate(read(tmp_path, record)[0])
+        except InputError as error:
+            assert "calls.json" in str(error)

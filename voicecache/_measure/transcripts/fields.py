@@ -57,8 +57,8 @@ def shown(names: Iterable[str]) -> str:
 
 
 @contextmanager
-def located(place: str, separator: str = ": ") -> Iterator[None]:
+def located(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}{separator}{error}") from None
+        raise InputError(f"{place}: {error}") from None

@@ -182,12 +182,16 @@ class _Reader:
             for item in value:
                 yield from self._item(item, line, outer, rows)
             yield from self._grouped(rows, outer)
-        elif inner := [it for it in record.written.values() if self._holds_calls(it, _WRAPPERS)]:
+        elif inner := self._inner(record, line):
             yield from self._unwrapped(record, inner, line, outer)
         elif "messages" in record:
             raise InputError(f'{self._place(line)}: "messages" must be a list of chat messages')
         elif value and record.get("calls") != []:
             raise UnknownShape(self._place(line), value)
+
+    def _inner(self, wrapper: Fields, line: int | None) -> list[object]:
+        with located(self._place(line)):
+            return [it for it in wrapper.written.values() if self._holds_calls(it, _WRAPPERS)]
 
     def _unwrapped(
         self, wrapper: Fields, inner: list[object], line: int | None, outer: Names
