@@ -4,6 +4,8 @@ Each copy has its own subjects and its own spelling, so that no copy repeats ano
 """
 
 import argparse
+import csv
+import io
 import itertools
 import json
 import os
@@ -55,19 +57,28 @@ def as_rows(call: Record) -> str:
     return "\n".join(json.dumps({**names, **message}) for message in call["messages"])
 
 
+def as_csv(call: Record) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [call["call"], it["role"], it["content"]] for it in call["messages"] if it["role"] != "tool"
+    )
+    return text.getvalue()
+
+
 #: How a file begins, how each call is written, what parts two calls, and how the file ends.
 SHAPES = {
     "jsonl": ("", json.dumps, "\n", "\n"),
     "array": ("[", json.dumps, ",", "]"),
     "indented": ("[\n", lambda call: json.dumps(call, indent=2), ",\n", "\n]"),
     "rows": ("", as_rows, "\n", "\n"),
+    "csv": ("call,speaker,text\n", as_csv, "", ""),
     "retell": ('{"items":[', lambda call: json.dumps(as_retell(call)), ",", "]}"),
 }
 
 
 def write(source: Path, target: Path, shape: str, size: float) -> None:
     start, written, between, end = SHAPES[shape]
-    with target.open("w", encoding="ascii") as out:
+    with target.open("w", encoding="utf-8") as out:
         for number, call in enumerate(copies(source)):
             size -= out.write((between if number else start) + written(call))
             if size <= 0:
@@ -83,7 +94,7 @@ def main() -> None:
     options = parser.parse_args()
     print("| Shape | File, MB | CPU time, s | Peak memory, MB |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "calls.json")
+        path = Path(folder, "calls")
         for shape in options.shape or SHAPES:
             write(options.file, path, shape, options.megabytes * 1e6)
             command = [sys.executable, "-m", "voicecache", "estimate", str(path)]

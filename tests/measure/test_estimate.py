@@ -1,10 +1,12 @@
 import json
+import random
 
 import pytest
 from typer.testing import CliRunner
 
 from voicecache import InputError
 from voicecache._cli import build
+from voicecache._measure import hash_map
 from voicecache._measure.estimate import Prices, estimate
 from voicecache._measure.estimate_report import described
 from voicecache._measure.runtime.options import ModelledTimes
@@ -183,3 +185,14 @@ def test_the_report_ends_with_what_would_gain_most(tmp_path):
 def test_a_price_must_be_finite(tmp_path):
     with pytest.raises(InputError, match="price"):
         run(tmp_path, "Hello.", "--speech-price", "inf")
+
+
+def test_the_compact_map_agrees_with_a_dict(monkeypatch):
+    monkeypatch.setattr(hash_map, "RECENT", 7)
+    chance, compact, plain = random.Random(1), hash_map.HashMap(), {}
+    keys = [0, -(2**63), 2**63 - 1, *(chance.getrandbits(64) - 2**63 for _ in range(200))]
+    for _ in range(400):
+        key = chance.choice(keys)
+        compact[key] = plain[key] = chance.choice(keys)
+    assert len(compact) == len(plain) < len(keys)
+    assert list(map(compact.get, keys)) == list(map(plain.get, keys))

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from voicecache._measure import advice
 from voicecache._measure.ahead_tally import AheadSample, AheadTally
 from voicecache._measure.figures import Figures, fraction
+from voicecache._measure.hash_map import HashMap
 from voicecache._measure.plan import FORMAT
 from voicecache._measure.runtime.options import ModelledTimes
 from voicecache._measure.speech_tally import SpeechCounts, SpeechTally
@@ -53,10 +54,11 @@ def estimate(
     guesses = (AheadTally if ahead else AheadSample)(
         ahead or TRIAL_AHEAD, locale=locale, share_after=share_after, times=times
     )
-    subjects: dict[int, int] = {}
+    subjects = HashMap()
     tenants: set[str] = set()
     for seen, call in enumerate(calls, 1):
-        subject = subjects.setdefault(hash((call.tenant, call.subject)), len(subjects))
+        subject = hash((call.tenant, call.subject))
+        subjects[subject] = seen
         tenants.add(call.tenant)
         starts = [speech.tell(call.tenant, subject, reply) for reply in call.replies]
         waits.add(call, steps.add(subject, call), starts)

@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from voicecache._fills.audience import add_hearer
+from voicecache._measure.hash_map import HashMap
 from voicecache._speech.policy import next_run
 from voicecache._speech.text.normalisation import fold, speakable
 from voicecache._speech.text.opening import opening_groups
@@ -33,12 +34,13 @@ class SpeechCounts:
 class _Audiences:
     """Who has been told each text, until there are enough of them to share it.
 
-    Most texts are said once, so a text is kept as its hash, and a lone subject as itself.
+    Most texts are said once, so a text is kept as its hash, and its first hearer apart from others.
     """
 
     def __init__(self, share_after: int) -> None:
         self._share_after = share_after
-        self._told: dict[int, int | tuple[int, ...]] = {}
+        self._first = HashMap()
+        self._told: dict[int, tuple[int, ...]] = {}
         #: From a shared text to how it was written.
         self.shared: dict[int, str] = {}
 
@@ -53,12 +55,15 @@ class _Audiences:
         if enough:
             self.shared[key] = text
             self._told.pop(key, None)
+        elif len(told) == 1:
+            self._first[key] = subject
         else:
-            self._told[key] = subject if len(told) == 1 else tuple(told)
+            self._told[key] = tuple(told)
 
     def _hearers(self, key: int) -> tuple[int, ...]:
-        told = self._told.get(key, ())
-        return (told,) if isinstance(told, int) else told
+        if key in self._told:
+            return self._told[key]
+        return () if (first := self._first.get(key)) is None else (first,)
 
 
 class SpeechTally:

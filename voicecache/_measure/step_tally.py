@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 from enum import IntEnum
 
+from voicecache._measure.hash_map import HashMap
 from voicecache._measure.transcripts import RecordedCall
 from voicecache._speech.text.normalisation import normalise
 from voicecache.ports import Message, ToolCall
@@ -53,8 +54,9 @@ class StepTally:
         #: The calls that begin with a system prompt, and each tenant's different prompts.
         self.prompted = 0
         self.prompts: set[int] = set()
-        self._requests: set[int] = set()
-        self._results: dict[int, int] = {}
+        #: The first subject of each request, and the last result of each tool call.
+        self._requests = HashMap()
+        self._results = HashMap()
 
     def reset(self) -> None:
         """Start counting afresh, with all that has been stored."""
@@ -101,12 +103,12 @@ class StepTally:
             steps.reused_input_characters += size
             steps.reused_output_characters += length
             return Reuse.OWN
-        self._requests.add(own)
+        self._requests[own] = subject
         if opens and history in self._requests:
             steps.standalone += 1
             return Reuse.IN_TENANT
         if opens:
-            self._requests.add(history)
+            self._requests[history] = subject
         return Reuse.NONE
 
     def _unanswered(self, proposed: deque[ToolCall]) -> None:

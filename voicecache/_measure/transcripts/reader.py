@@ -10,7 +10,7 @@ from pathlib import Path
 from voicecache._io.printing import printable
 from voicecache._io.tables import NoHeader, read_pieces, read_text
 from voicecache._measure.transcripts import json_values, labelled_text, shapes
-from voicecache._measure.transcripts.fields import Fields, located, shown
+from voicecache._measure.transcripts.fields import Fields, letters, located, shown
 from voicecache._measure.transcripts.names import HEADINGS, Names, named_in
 from voicecache._measure.transcripts.rows import Rows
 from voicecache._measure.transcripts.shapes.chat import SPEAKER_FIELDS
@@ -24,6 +24,7 @@ _JSON, _TABLES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
 _JSON_START = re.compile(r'\s*(?:\{|\[\s*(?:[\[\]{"]|$))')
 #: How far below the top of a value its calls may be: a webhook's body, a page's list.
 _WRAPPERS = 4
+_NAMES = frozenset(letters(it) for name, others in HEADINGS.items() for it in (name, *others))
 _MAX_WARNINGS = 50
 
 
@@ -83,6 +84,13 @@ def of_one_tenant(calls: Iterable[RecordedCall], tenant: str | None) -> Iterator
             _to_stderr("only the first tenant's calls are replayed; choose another with --tenant")
     if not found:
         raise InputError("no call is of the tenant given with --tenant")
+
+
+def _without_names(row: Fields) -> dict[str, object]:
+    """Rows are held until their file ends, and the names would be repeated in each."""
+    if row.get(*SPEAKER_FIELDS) is None:
+        return dict(row.written)
+    return {name: it for name, it in row.written.items() if letters(name) not in _NAMES}
 
 
 def _by_number(path: Path) -> list[str]:
@@ -175,7 +183,7 @@ class _Reader:
             yield from self._record(record, found, self._place(line), outer)
         elif shapes.is_message(record):
             with located(self._place(line)):
-                rows.add(self._row_names(record), value)
+                rows.add(self._row_names(record), _without_names(record))
         elif isinstance(value, list):
             # A file of one line is a document, whose calls are told apart by their number.
             rows, line = Rows(), None if line == 1 else line
