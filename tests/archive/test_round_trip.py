@@ -1,6 +1,7 @@
 """What an archive carries, what it leaves behind, and what it must not undo."""
 
 import io
+import time
 import tomllib
 
 import pytest
@@ -25,6 +26,9 @@ from tests.guesses.test_habits import hang_up, in_a_call, known, learn
 from tests.stores.support import real_cache, source
 from tests.support import SECRET, context, speak
 from voicecache import AllowAll, AudioFormat, InputError, Settings, Source, VoiceCache
+from voicecache._responses import withdrawals
+from voicecache._storage import kept
+from voicecache._storage.vault import Entry
 from voicecache.answers import Answers
 from voicecache.testing import FakeSynthesizer
 
@@ -173,6 +177,41 @@ async def test_a_fix_made_here_stays_unless_it_is_to_be_replaced(archive, target
     for text, longer in zip((PINNED, RECORDED), fixed, strict=True):
         found, now = await audio(target, text)
         assert found is Source.HIT and len(now) < len(longer)
+
+
+@pytest.mark.parametrize("kind", [kept.PINS, kept.RECORDING])
+async def test_an_import_brings_back_what_the_store_has_lost(
+    archive, redis_url, session_redis, kind
+):
+    async with real_cache(redis_url) as cache:
+        await cache.import_archive(archive)
+    session_redis.client.delete(*session_redis.client.keys(f"*:{kind}:*"))
+    async with real_cache(redis_url) as cache:
+        assert (await cache.import_archive(archive)).recordings == 1
+        assert await hits(cache, PINNED) and await hits(cache, RECORDED)
+
+
+async def test_a_pin_for_one_voice_does_not_hide_a_recording_for_all(target, tmp_path):
+    async with real_cache("memory://") as cache:
+        await cache.phrases.pin("acme", RECORDED, voice="ada")
+        await source(cache, RECORDED)
+        await cache.export_archive("acme", tmp_path / "a.zip")
+    await target.phrases.replace("acme", RECORDED, recording=recording(2))
+    report = await target.import_archive(tmp_path / "a.zip")
+    assert (report.pins, report.clips) == (0, 0)
+    assert len((await audio(target, RECORDED))[1]) > 1.9 * 16000
+
+
+async def test_a_withdrawal_without_a_fingerprint_is_recognized_or_reported(target, tmp_path):
+    for question in ("when do you close", "something else"):
+        key, now = withdrawals._key(target._core.keys, "acme", question), time.time()
+        await target._core.vault.overwrite(key, withdrawals._RECORD, Entry("", now, now + 600))
+    faq = approved(tmp_path / "faq.csv", HOURS)
+    report = await target.export_archive("acme", tmp_path / "a.zip", approved=[faq])
+    assert report.withdrawals == 1 and "left out: 1" in report.notes[0]
+    async with answering("memory://", [faq]) as cache:
+        await cache.import_archive(tmp_path / "a.zip")
+        assert (await ask(cache, "when do you close"))[0].source is Source.COMPUTED
 
 
 async def test_a_second_import_adds_nothing(archive, target):

@@ -17,7 +17,7 @@ from voicecache._archive.manifest import (
     Record,
     WithdrawalLine,
 )
-from voicecache._archive.pins import PinMerge, pins_here
+from voicecache._archive.pins import PinMerge, plan
 from voicecache._archive.report import ArchiveReport
 from voicecache._archive.speech import read_clip, read_pin
 from voicecache._fills.core import Core
@@ -71,7 +71,7 @@ class Checked:
         report = ArchiveReport(tenant=tenant)
         await core.vault.journal.verify()
         with _refusing(self._path):
-            pins = PinMerge(self._pins, await pins_here(library, tenant), replace)
+            pins = await plan(library, tenant, self._pins, replace)
         if pins.kept:
             report.notes.append(
                 f"Pins that keep the respelling or recording that they have here: {pins.kept:,}. "

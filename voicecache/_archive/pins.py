@@ -10,20 +10,32 @@ from voicecache._archive.manifest import ClipLine, PinLine
 from voicecache._model.errors import InputError
 from voicecache._speech.library.limits import MAX_PINS
 from voicecache._speech.library.phrases import PhraseLibrary
+from voicecache._speech.library.pinned import recording_key
 from voicecache._speech.library.pins import Pin, PinTable, Scope
-from voicecache._speech.library.transfer import pins_of
+from voicecache._speech.library.recordings import StoredRecording
 
 
-async def pins_here(library: PhraseLibrary, tenant: str) -> list[Pin]:
-    pins = []
-    async for it in pins_of(library, tenant):
-        checksum = hashlib.sha256(it.recording).hexdigest() if it.recording else ""
-        pins.append(Pin(it.text, it.voice, it.locale, it.say, bool(checksum), checksum))
-    return pins
+async def plan(
+    library: PhraseLibrary, tenant: str, lines: Sequence[PinLine], replace: bool
+) -> "PinMerge":
+    """An import is also how lost pins come back, so one whose recording is gone counts as none."""
+    editor, here = library._of(tenant), []
+    table = await editor.state.pins.read(tenant)
+    for pin in table.by_take.values():
+        if not pin.recorded:
+            here.append(pin._replace(take=""))
+            continue
+        [stored] = await editor.core.vault.records.read([recording_key(editor.catalog.tenant, pin)])
+        if stored is not None:
+            wav = StoredRecording.from_bytes(bytes(stored.body)).wav
+            here.append(pin._replace(take=hashlib.sha256(wav).hexdigest()))
+    return PinMerge(lines, here, replace, lost=table.lost)
 
 
 class PinMerge:
-    def __init__(self, lines: Sequence[PinLine], here: Sequence[Pin], replace: bool) -> None:
+    def __init__(
+        self, lines: Sequence[PinLine], here: Sequence[Pin], replace: bool, *, lost: bool
+    ) -> None:
         #: The pins that are new or that replace one, and how many are held back.
         self.to_write: list[PinLine] = []
         self.kept = 0
@@ -35,7 +47,7 @@ class PinMerge:
         fixes = {it.name for it in here if it.replaced and not _alike(it, known.get(it.name))}
         for line, pin in zip(lines, theirs, strict=True):
             text, scope = pin.name
-            if _alike(pin, ours.get(pin.name)):
+            if _alike(pin, ours.get(pin.name)) and not lost:
                 continue
             # A narrower pin would hide a wider one.
             reached = Scope(), Scope(scope.voice), Scope(None, scope.locale), scope
