@@ -26,6 +26,7 @@ from voicecache._speech.library.limits import MAX_PINS, MAX_RECORDING_BYTES
 from voicecache._speech.library.search import ID_DIGITS, ID_PREFIX, Order
 
 PAGE = Path(__file__).parent / "page"
+_COLORS = PAGE.parents[1] / "page" / "colors.css"
 #: The requests that one key may have open. Only one of them may be a change.
 MAX_OPEN = 8
 MAX_JSON = 2**20
@@ -72,7 +73,8 @@ class AdminPage:
     def __init__(self, admission: AdmissionControl, cache: VoiceCache) -> None:
         self._admission = admission
         self._cache = cache
-        self._files = {file.name: file for file in PAGE.iterdir() if file.suffix in _TYPES}
+        files = (*PAGE.iterdir(), _COLORS)
+        self._files = {file.name: file for file in files if file.suffix in _TYPES}
         self._open: Counter[str] = Counter()
         self._changing: set[str] = set()
 
