@@ -10,6 +10,7 @@ from tests.library.support import DAY, audio, listed, say, voice
 from tests.stores.support import RemoteStore
 from tests.support import FORMAT, open_cache, virtual
 from voicecache import InputError
+from voicecache._speech.library import search
 from voicecache.testing import virtual_clock
 
 HELLO = "Hello there."
@@ -59,6 +60,19 @@ async def test_search_filters_orders_and_pages():
         assert await listed(cache, voice="uwe") == await listed(cache, locale="DE") == rest
         assert await listed(cache, pinned=True) == rest[1:]
         assert (await cache.phrases.search("acme", pinned=False, limit=1)).total == 4
+
+
+@virtual
+async def test_every_page_is_its_part_of_the_whole_list(monkeypatch):
+    monkeypatch.setattr(search, "_SLICE", 2)
+    async with open_cache() as cache:
+        for number in range(60):
+            await say(cache, voice(), f"Press {number}.", sharing="tenant")
+        await cache.phrases.pin("acme", *(f"Press {number} now." for number in range(9)))
+        whole = await listed(cache, order="text", limit=100)
+        assert whole == sorted(whole) and len(whole) == 69
+        for offset in range(72):
+            assert await listed(cache, order="text", offset=offset, limit=5) == whole[offset:][:5]
 
 
 @virtual

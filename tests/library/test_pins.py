@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -131,6 +132,50 @@ async def test_a_replaced_phrase_never_reaches_the_voice_wherever_it_stands(kind
             pieces, frames = await speak(cache, context(), kind(), text)
             assert heard_words(frames) == reply.replace("Nguyen", "Win")
             assert " ".join(piece.text for piece in pieces) == reply
+
+
+@pytest.mark.parametrize("seed", range(3))
+@virtual
+async def test_any_mix_of_pins_stored_clauses_and_chunks_is_said_whole(seed, caplog):
+    rng = random.Random(seed)
+    respelt = [NAME, "Nguyen here,", "Hello. Nguyen speaking.", "It’s Nguyen!"]
+    plain = ["Hello.", "Thanks for calling,", "One moment. Please hold.", "Sure,", "Bye now."]
+    others = ["Pete,", "It is 3.5 today.", "We can do that for you.", "One moment.", "Doctor Who?"]
+    async with open_cache(share_after=2, head_start=False) as cache:
+        await cache.phrases.pin("acme", *plain)
+        for phrase in respelt:
+            await cache.phrases.replace("acme", phrase, say={"Nguyen": "Win"})
+        tts = (Streaming(), voice(), voice(word_times=False))[seed % 3]
+        for _ in range(80):
+            reply = " ".join(rng.sample(respelt + plain + others, k=rng.randint(1, 6)))
+            text = written(reply, rng.randint(1, 30)) if rng.random() < 0.7 else reply
+            pieces, frames = await speak(cache, context(subject=rng.choice("abc")), tts, text)
+            assert heard_words(frames) == reply.replace("Nguyen", "Win")
+            assert " ".join(piece.text for piece in pieces) == reply
+    assert not caplog.records
+
+
+@virtual
+async def test_a_pin_is_found_without_spaces_and_with_its_tags():
+    tagged = '<emotion value="calm"/>Please hold.'
+    async with open_cache() as cache:
+        for phrase in "您好，欢迎致电。请稍等。", tagged:
+            await cache.phrases.replace("acme", phrase, recording=tone())
+        for text in "您好，欢迎致电。请稍等。", "您好，欢迎致电。\n请稍等。\n", tagged:
+            assert pitch(await audio(cache, voice(), written(text))) == 440
+        assert heard_words([await audio(cache, voice(), "Please hold.")]) == "Please hold."
+
+
+@virtual
+async def test_no_first_sound_is_prepared_for_a_replaced_greeting():
+    async with open_cache(ahead=1) as cache:
+        await cache.phrases.replace("acme", GREETING, recording=tone())
+        agent = Agent(cache, synthesizer=(tts := voice()), authority=AllowAll())
+        async with agent.conversation(context(), sink := FakeSink()) as call:
+            call.prepare(GREETING)
+            await asyncio.sleep(1)
+            await call.say(GREETING)
+        assert pitch(b"".join(sink.played)) == 440 and not tts.requests
 
 
 @pytest.mark.parametrize("streamed", [True, False])

@@ -66,7 +66,10 @@ def search(pins: PinSet, script: Script, at: int = 0) -> Search:
 def before_next(pins: PinSet, script: Script, sentence: Sequence[ScriptLine]) -> int | None:
     """How many lines of a sentence come before a pin that begins inside it."""
     for at in range(1, len(sentence)):
-        if (found := search(pins, script, at).found) is not None:
+        found, awaited = search(pins, script, at)
+        if awaited and awaited.replaced and sentence[-1].clause.ends_sentence:
+            return at
+        if found is not None:
             lead = spoken(sentence[:at])
             alone = stands_alone(" ".join(line.clause.text for line in lead))
             if found.pin.replaced or alone or all(line.apart for line in lead):

@@ -5,6 +5,7 @@ import heapq
 import itertools
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -18,6 +19,8 @@ Order = Literal["uses", "recent", "text"]
 ID_PREFIX, ID_DIGITS = "ph_", 16
 #: So many rows are sorted or passed over between two turns of the event loop.
 _SLICE = 200
+#: A loop that never sleeps would keep the interpreter from SQLite's threads.
+_PAUSE = 0.001
 _ACCENT = re.compile("[\u0300-\u036f]")
 
 
@@ -84,23 +87,29 @@ def searchable(text: str) -> str:
     return _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold().replace("’", "'")))
 
 
-#: From uses, last use and text to what sorts first.
-_RANKS: dict[str, Callable[[int, float, str], tuple[Any, ...]]] = {
-    "uses": lambda uses, last, text: (-uses, text),
-    "recent": lambda uses, last, text: (-last, text),
-    "text": lambda uses, last, text: (text, -uses),
+#: Less any count or time, it still has as many digits, so the largest sorts first as text.
+_LARGE = 9 * 10**15
+#: From uses, last use and text to two lines that sort as the rows should.
+_RANKS: dict[str, Callable[[int, float, str], str]] = {
+    "uses": lambda uses, last, text: f"{_LARGE - uses}\n{text}",
+    "recent": lambda uses, last, text: f"{_LARGE - int(last)}\n{text}",
+    "text": lambda uses, last, text: f"{text}\n{_LARGE - uses}",
 }
 ORDERS = tuple(_RANKS)
 
 
 class Ranking:
-    """The first `wanted` matches, as sorted runs of plain tuples, which the collector ignores."""
+    """The first `wanted` matches, in sorted runs.
+
+    A match is a string, with its rank and then a line for each field. As many tuples would bring on
+    a full garbage collection, which stops every call.
+    """
 
     def __init__(self, query: Query, table: PinTable, wanted: int) -> None:
         self.total = 0
         self._query, self._table, self._wanted = query, table, wanted
         self._words, self._rank = searchable(query.words).split(), _RANKS[query.order]
-        self._runs: list[list[tuple[Any, ...]]] = [[]]
+        self._runs: list[list[str]] = [[]]
         self._voices: dict[catalog.Voice, int] = {}
         self._rendered: set[str] = set()
 
@@ -109,25 +118,25 @@ class Ranking:
             self._add_clips(bucket, now)
         pins = list(self._table.by_take.values()) if self._query.pinned is not False else []
         for at in range(0, len(pins), _SLICE):
-            await asyncio.sleep(0)
+            await asyncio.sleep(_PAUSE)
             self._add_pins(pins[at : at + _SLICE])
         self._end_run()
 
     async def page(self, offset: int) -> list[Row | Pin]:
-        merged, voices = heapq.merge(*self._runs), list(self._voices)
+        starts, voices = await _starts(self._runs, offset), list(self._voices)
+        size = self._wanted - offset
+        merged = heapq.merge(
+            *(run[at : at + size] for run, at in zip(self._runs, starts, strict=True))
+        )
         page: list[Row | Pin] = []
-        for at, (_, _, *stored) in enumerate(itertools.islice(merged, self._wanted)):
-            if at % _SLICE == _SLICE - 1:
-                await asyncio.sleep(0)
-            if at >= offset and len(stored) == 1:
-                page.append(self._table.by_take[stored[0]])
-            elif at >= offset:
-                stored[catalog.VOICE] = voices[stored[catalog.VOICE]]
-                page.append(Row._make(stored))
-        del merged
+        for match in itertools.islice(merged, size):
+            fields = match.split("\n")[2:]
+            page.append(_row(fields, voices) if fields[1:] else self._table.by_take[fields[0]])
+            if len(page) % _SLICE == 0:
+                await asyncio.sleep(_PAUSE)
         while self._runs:  # to free a deep page's rows at once would hold up the loop too
-            self._runs.pop()
-            await asyncio.sleep(0)
+            if len(self._runs.pop()) > _SLICE:
+                await asyncio.sleep(_PAUSE * (len(self._runs) % 4 == 0))
         return page
 
     def _add_clips(self, bucket: catalog.Bucket, now: float) -> None:
@@ -140,14 +149,16 @@ class Ranking:
         for word in words:
             matches = [it for it in matches if word in it[0]]
         for text, stored in matches:
-            _, topic, pinned, _, voice, _, uses, last_used, expires = stored
+            digest, topic, pinned, written, voice, seconds, uses, last_used, expires = stored
             if expires <= now or not covered[voice] or (pinned and topic not in pins):
                 continue
             if pinned:
                 self._rendered.add(topic)
             if query.pinned in (None, pinned):
-                stored[catalog.VOICE] = numbers[voice]
-                run.append((*self._rank(uses, last_used, text), *stored))
+                run.append(
+                    f"{self._rank(uses, last_used, text)}\n{digest}\n{topic}\n{pinned}\n{written}\n"
+                    f"{numbers[voice]}\n{seconds}\n{uses}\n{last_used}\n{expires}"
+                )
         if len(run) >= 5 * _SLICE:
             self._end_run()
 
@@ -157,7 +168,7 @@ class Ranking:
             applies = pin.scope.covers(voice or pin.voice, locale or pin.locale)
             text = searchable(pin.text)
             if applies and pin.take not in self._rendered and all(it in text for it in self._words):
-                self._runs[-1].append((*self._rank(0, 0, text), pin.take))
+                self._runs[-1].append(f"{self._rank(0, 0, text)}\n{pin.take}")
         self._end_run()
 
     def _end_run(self) -> None:
@@ -166,3 +177,25 @@ class Ranking:
         run.sort()
         del run[self._wanted :]
         self._runs.append([])
+
+
+def _row(fields: list[str], voices: list[catalog.Voice]) -> Row:
+    digest, topic, pinned, text, voice, seconds, uses, last_used, expires = fields
+    named = digest, topic, pinned == "True", text, voices[int(voice)]
+    return Row(*named, float(seconds), int(uses), float(last_used), float(expires))
+
+
+async def _starts(runs: list[list[str]], skipped: int) -> list[int]:
+    """Where each sorted run goes on after so many of the smallest items of them all."""
+    low, high = [0] * len(runs), [len(run) for run in runs]
+    while sum(low) < skipped and low != high:
+        widest = max(range(len(runs)), key=lambda at: high[at] - low[at])
+        pivot = runs[widest][(low[widest] + high[widest]) // 2]
+        cuts = [bisect_left(run, pivot, *ends) for run, *ends in zip(runs, low, high, strict=True)]
+        if sum(cuts) < skipped:
+            low = cuts
+            low[widest] += 1
+        else:
+            high = cuts
+        await asyncio.sleep(_PAUSE)
+    return low

@@ -15,6 +15,7 @@ from voicecache._speech.library.pin_store import LOST_ADVICE
 from voicecache._speech.library.pinned import LOST_RECORDING, recording_key
 from voicecache._speech.library.pins import Pin, PinTable, Scope, checked_phrase
 from voicecache._speech.library.recordings import StoredRecording, checked_recording
+from voicecache._speech.text.normalisation import normalise
 from voicecache._storage.records import Record
 
 
@@ -101,7 +102,7 @@ async def restore(
 
 
 async def _restore_clip(editor: Editor, table: PinTable, record: ClipRecord) -> Row | None:
-    core, (text, voice, clip, *_) = editor.core, record
+    core, text, voice, clip = editor.core, normalise(record.text), record.voice, record.clip
     pin = _pin_of(table, text, voice)
     # An ordinary clip may be the very one that was replaced.
     if (pin is None and record.pinned) or (pin and pin.replaced and not record.pinned):

@@ -17,6 +17,7 @@ from voicecache._model.errors import StoreError
 from voicecache._speech.audio.clip import Clip
 from voicecache._speech.comparison import clip_parts
 from voicecache._speech.library.catalog import Catalog, Row, Voice, bucket_of
+from voicecache._speech.text.normalisation import normalise
 from voicecache._storage import kept
 from voicecache._storage.vault import Entry
 from voicecache.ports import AudioFormat, Key
@@ -140,7 +141,7 @@ class UsageCounts:
                 key.digest,
                 key.topic,
                 key.kind == kept.PINNED_SPEECH,
-                it.text,
+                normalise(it.text),  # the tags in force may have been written over several lines
                 it.voice,
                 round(it.seconds, 3),
                 it.uses,
