@@ -6,6 +6,7 @@ import aiohttp
 import pytest
 from pipecat.frames.frames import TTSSpeakFrame
 
+from tests.docs_examples import blocks, run_block
 from tests.hosts.drivers import Host
 from tests.library.support import DAY, GREETING, pitch, say, tone, voice
 from tests.runtimes.livekit import rig as livekit_rig
@@ -14,6 +15,7 @@ from tests.runtimes.pipecat.rig import tts_service
 from tests.stores.support import real_cache
 from tests.support import FORMAT, context
 from tests.vendors import words
+from voicecache import AudioFormat
 from voicecache.providers import OpenAISpeech
 from voicecache.runtimes import livekit, pipecat
 
@@ -99,6 +101,15 @@ async def test_what_any_livekit_plugin_renders_at_start_up_is_a_hit(rig, name):
     rig.vendors.speech.clear()
     assert await (await rig.line(name)).say(GREETING) == words(GREETING)
     assert done.rendered == 1 and not rig.vendors.speech
+
+
+async def test_the_examples_of_the_manual(rig, capsys):
+    in_pipecat, in_livekit, in_code = blocks("docs/phrases.md")
+    names = {"cache": rig.cache, "context": context(), "AudioFormat": AudioFormat}
+    await run_block(in_code, tts=voice(), **names)
+    await run_block(in_pipecat, tts=tts_service("openai", rig.vendors, rig.http), **names)
+    await run_block(in_livekit, tts=rig.plugin(), **names)
+    assert capsys.readouterr().out.count("1 of 1 pinned phrases: 1 rendered") == 3
 
 
 async def test_a_respelling_is_heard_after_a_miss_and_history_keeps_the_text(host):
