@@ -57,7 +57,7 @@ async def hear(proxy, request, path=VOICE, **headers):
     return reply
 
 
-@pytest.mark.parametrize("callers", [range(4), "abcd"], ids=["phones", "browsers"])
+@pytest.mark.parametrize("callers", [range(4), [0, 1, 2, "d"]], ids=["phone", "browser"])
 async def test_the_fourth_caller_hears_a_shared_phrase_at_each_rate(proxy, vendors, callers):
     for rate in RATES:
         vendors.speech.clear()
@@ -91,6 +91,12 @@ async def test_one_who_calls_again_counts_once_and_can_be_erased_by_number(proxy
 async def test_callers_who_withhold_their_numbers_are_not_one_subject(proxy):
     requests = [voice_request(it, customer={"number": "anonymous"}) for it in "ab"]
     assert [(await hear(proxy, it)).cache for it in requests] == ["fwd=miss"] * 2
+
+
+async def test_one_who_calls_three_times_without_a_number_shares_nothing(proxy):
+    requests = [voice_request(call, "You owe 412 dollars, Ann Lee.") for call in "abcdd"]
+    assert [(await hear(proxy, it)).cache for it in requests] == ["fwd=miss"] * 4 + ["hit"]
+    assert not (await proxy.gateway.cache.phrases.search("acme")).phrases
 
 
 async def test_a_voice_with_word_times_gives_the_fourth_caller_a_head_start(vendors):

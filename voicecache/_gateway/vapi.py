@@ -93,10 +93,10 @@ class Vapi:
             raise Problem(404, "not_configured", "this gateway has no [vapi] table")
         async with self._intake.fields(admitted, _VoiceShape) as fields:
             message = fields["message"]
-            _name_the_caller(admitted, message)
         named = request.query.get("voice") or _voice_id(message)
         voice = named or admitted.principal.section.voice or section.voice
         admitted.context = admitted.context.replace(voice=voice)
+        _name_the_caller(admitted, message)
         any_age = Directives.of(request).max_age == math.inf
         speak = partial(
             self._intake.cache.speech.speak,
@@ -110,7 +110,7 @@ class Vapi:
 
 
 def _name_the_caller(admitted: Admitted, fields: dict[str, Any]) -> None:
-    """The subject is the customer's number, so that one who calls three times counts once."""
+    """One who calls three times must not count as three, so a call with no number is anonymous."""
     if not admitted.principal.section.may_name_subject:
         raise Problem(403, "permission_denied", "a key for Vapi needs may_name_subject")
     if SUBJECT in admitted.request.headers:
@@ -118,9 +118,11 @@ def _name_the_caller(admitted: Admitted, fields: dict[str, Any]) -> None:
     call = fields.get("call")
     number = _text_at(fields, "customer", "number") or _text_at(call, "customer", "number")
     # A withheld number comes as a word, and a call from a browser has none.
-    subject = number if re.fullmatch(r"\+[0-9]+", number) else _text_at(call, "id")
-    if subject:
-        admitted.context = admitted.context.replace(subject=checked_name("call.id", subject))
+    if re.fullmatch(r"\+[0-9]+", number):
+        admitted.context = admitted.context.replace(subject=number)
+    elif name := _text_at(call, "id"):
+        name = checked_name("call.id", name)
+        admitted.context = admitted.context.replace(subject=name, anonymous=True, call=name)
 
 
 def _voice_id(message: dict[str, Any]) -> str:
