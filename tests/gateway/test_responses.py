@@ -182,6 +182,20 @@ async def test_a_client_can_go_on_from_the_id_of_a_hit(proxy, platform):
         assert (await client.responses.create(**ask())).id in platform.kept
 
 
+@pytest.mark.parametrize("first", [{}, {"stream": True}, {"background": True}], ids=str)
+async def test_an_id_goes_on_only_for_the_tenant_that_was_given_it(proxy, platform, first):
+    async def status(previous, **key):
+        await proxy.gateway.cache.flush()
+        return (await proxy.send(RESPONSES, ask(previous_response_id=previous), **key)).status
+
+    await proxy.send(RESPONSES, ask(**first))
+    assert await status("resp_1", key="other") == 400 and len(platform.requests) == 1
+    await proxy.gateway.cache.purge("acme")
+    assert (await status("resp_1", key="other"), await status("resp_1")) == (400, 200)
+    platform.kept.add("resp_elsewhere")
+    assert await status("resp_elsewhere", key="other") == 200
+
+
 async def test_another_account_or_another_list_of_reads_is_another_entry(proxy, platform):
     platform.output = lambda body: [called("hours")]
     request, section = ask(tools=[tool("hours")]), {"url": f"{platform.url}/v1", "revision": "1"}

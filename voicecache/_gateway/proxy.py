@@ -19,6 +19,7 @@ from voicecache._gateway.problems import Problem
 from voicecache._gateway.questions import DIALOGUE_STATE, answer_question, plain_question
 from voicecache._gateway.relay import Relay
 from voicecache._gateway.replies import ReplyScope, offers_tools
+from voicecache._gateway.response_ids import check_issued
 from voicecache._gateway.responses import ResponsesShape, responses_exchange
 from voicecache._gateway.speech import SpeechShape, speech_exchange
 from voicecache._gateway.upstream import Upstream, live_headers
@@ -77,7 +78,10 @@ class Proxy:
     async def _responses(self, admitted: Admitted) -> Serve:
         async with self._intake.fields(admitted, ResponsesShape) as fields:
             exchange = responses_exchange(self._scope(admitted, fields), fields)
-            return self._relayed(admitted, exchange)
+            serve, previous = self._relayed(admitted, exchange), fields.get("previous_response_id")
+        if previous:
+            await check_issued(self._core, admitted.context.tenant, previous)
+        return serve
 
     async def _speech(self, admitted: Admitted) -> Serve:
         upstream, sharing = self._upstream("speech"), self._intake.sharing(admitted)

@@ -24,8 +24,10 @@ SPEECH_KINDS = ("speech", "opening", CATALOG)
 
 #: What explains a miss.
 TRACE, PURGE_MARKS = "trace", "purged"
+#: Which tenant the gateway gave a vendor's response id to.
+ISSUED = "issued"
 #: Records about entries. They take room and are purged, but no count of entries includes them.
-UNCOUNTED = (CATALOG, TRACE, PURGE_MARKS, SAVINGS)
+UNCOUNTED = (CATALOG, TRACE, PURGE_MARKS, ISSUED, SAVINGS)
 
 #: The one key that is the same under every secret.
 JOURNAL = Key("0" * 32, SWITCH, BLANK, BLANK, "0" * 64)
