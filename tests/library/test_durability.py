@@ -171,3 +171,13 @@ async def test_a_library_moves_to_another_store_and_secret(redis_url):
         await still_plays(new)
         assert await say(new, voice(), CODE) == [("hit", CODE)]
         assert set(await listed(new)) == {GREETING, NAME, CODE}
+
+
+async def test_a_redis_that_saves_nothing_is_named_when_a_phrase_is_pinned(tmp_path, caplog):
+    with RedisServer(tmp_path) as server:
+        for phrase, schedule in (NAME, "3600 1"), (CODE, ""):
+            assert "nothing on disk" not in caplog.text
+            server.client.config_set("save", schedule)
+            async with real_cache(server.url) as cache:
+                await cache.phrases.pin("acme", phrase)
+    assert "nothing on disk" in caplog.text

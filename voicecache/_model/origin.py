@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from voicecache.ports import Key
 
-#: In place of the contributors or the written form of an imported entry, which no archive holds.
-#: It stands for every subject, or for every text.
+#: In place of the contributors or the written form of an imported entry, which no archive holds,
+#: and of a renewed one's written form. It stands for every subject, or for every text.
 UNKNOWN = "*"
 
 

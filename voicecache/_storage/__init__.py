@@ -41,7 +41,7 @@ class Opened:
     #: Gives up to so many of the keys in the store, of one kind or of any, whoever wrote them.
     sample: Callable[[int, str | None], Awaitable[list[Key]]] | None = None
     #: Waits until a crash could no longer undo what has been written.
-    make_durable: Callable[[], Awaitable[None]] | None = None
+    make_durable: Callable[[], Awaitable[bool]] | None = None
 
 
 def checked_url(url: str) -> str:

@@ -203,11 +203,15 @@ class Journal:
         await self._write()
         self._undurable = True
 
-    async def make_durable(self) -> None:
-        """Call once an order has taken effect, so that it outlasts every process that saw it."""
-        if self._undurable and self._opened.make_durable:
-            await self._opened.make_durable()
+    async def make_durable(self) -> bool:
+        """Call once an order has taken effect, so that it outlasts every process that saw it.
+
+        False if the store is known to keep nothing through a restart.
+        """
+        save = self._opened.make_durable
+        lasts = await save() if self._undurable and save else True
         self._undurable = False
+        return lasts
 
     async def before_erasing(self, selectors: Sequence[Selector]) -> None:
         """Note the selectors that reach a pinned entry, which a rollback would bring back."""

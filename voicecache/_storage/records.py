@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from voicecache._model.errors import StoreError
-from voicecache._model.origin import Origin
+from voicecache._model.origin import UNKNOWN, Origin
 from voicecache._model.outcomes import Lookup
 from voicecache._storage import Opened
 from voicecache._storage.envelope import STAMP, Contents, Envelope
@@ -93,7 +93,7 @@ class Records:
         old = self._open(key, value)
         if old is None or old.expires >= unless:
             return old.expires if old else 0.0
-        origin = None if old.origin is None else bytes(old.origin)
+        origin = None if old.origin is None else _without_written(bytes(old.origin))
         sealed = self._envelope.seal(key, bytes(old.body), old.created, expires, origin)
         store = self._store if isinstance(self._store, Pinnable) else None
         async with _patiently():
@@ -126,6 +126,12 @@ class Records:
         if isinstance(opened, Lookup) or opened.expires <= self._clock():
             return None
         return None if self._journal.predates_loss(key, opened.created) else opened
+
+
+def _without_written(data: bytes) -> bytes:
+    """One caller's reply must not be kept for as long as others go on hearing a part of it."""
+    origin = Origin.from_bytes(data)
+    return origin._replace(written=origin.written and UNKNOWN).to_bytes()
 
 
 @asynccontextmanager

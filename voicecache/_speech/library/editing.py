@@ -13,6 +13,8 @@ from voicecache._speech.library.pin_store import Pins
 from voicecache._speech.library.pinned import kept_record, recording_key
 from voicecache._speech.library.pins import Pin, Scope, comparable
 from voicecache._speech.library.state import LibraryState
+from voicecache._speech.lookup import OPENING
+from voicecache._speech.text.opening import opening_groups
 from voicecache._storage import kept
 from voicecache._storage.vault import Scanned
 from voicecache.ports import Selector
@@ -151,7 +153,7 @@ class Editor:
 
     async def _delete_clips(self, target: Target, rows: list[Row]) -> list[Row]:
         """The target's clips and the counts of their hearers. Callers' own copies go too, or the
-        next of them to hear one would share it again.
+        next of them to hear one would share it again, and so do the openings cut from it.
         """
         core, tenant, text = self.core, self.catalog.tenant, comparable(target.text)
         rows = [it for it in rows if target.scope.covers(it.voice.voice, it.voice.locale)]
@@ -173,6 +175,10 @@ class Editor:
                 return True
             return key.kind in _DELETED and key.digest in digests
 
+        firsts = (group[0] for group in opening_groups(target.text))
+        openings = [
+            Selector(tenant, OPENING, BLANK, core.keys.text_topic(self.tenant, it)) for it in firsts
+        ]
         if core.vault.scannable:
             for topic in topics:
                 async for batch in core.vault.scan(Selector(tenant, topic=topic)):
@@ -180,7 +186,7 @@ class Editor:
             selectors = [Selector(tenant, BLANK)]  # no entry has that kind: it replaces the fence
         else:
             selectors = [Selector(tenant, kind, None, it) for it in topics for kind in _DELETED]
-        await core.vault.purge(*selectors, dry_run=False)
+        await core.vault.purge(*selectors, *openings, dry_run=False)
         core.fills.forget()
         if core.settings.causes and rows:
             await core.causes.purges.leave(tenant, None, topics)

@@ -124,7 +124,7 @@ class PhraseLibrary:
         table = await self._state.pins.read(tenant)
         targets = [await self._target(editor, table, it, voice, locale) for it in phrases]
         added = await editor.pin(targets)
-        await self._core.vault.journal.make_durable()
+        await self._state.pins.make_durable()
         return added
 
     async def replace(
@@ -141,6 +141,7 @@ class PhraseLibrary:
 
         `say` is what the voice is sent in its place, or maps its words to their respellings.
         `recording` is an audio file's bytes. With neither, the next call renders it anew.
+        A clip's id means its own voice and locale, or those of its respelling or recording.
         """
         from voicecache._speech.library.recordings import checked_recording
 
@@ -153,6 +154,8 @@ class PhraseLibrary:
         earlier = [target.pin] if target.pin else _pins_for(table, target)
         respelt = next((it.say for it in earlier if it.scope.covers(*target.scope)), "")
         said = "" if wav else _respelt(target.text, respelt, say)
+        if target.row and target.pin and not target.pin.replaced:
+            target = _clip_target(target.row)  # the pin's other voices keep their clips
         await editor.replace(target, said, wav)
         await self._changed()
 
@@ -206,7 +209,7 @@ class PhraseLibrary:
 
     async def _changed(self) -> None:
         self._speech._forget()
-        await self._core.vault.journal.make_durable()
+        await self._state.pins.make_durable()
 
     def _of(self, tenant: str) -> Editor:
         return Editor(self._core, self._state, checked_name("tenant", tenant))
@@ -217,6 +220,8 @@ class PhraseLibrary:
         text = checked_phrase(phrase)
         if (named := _ID.fullmatch(text)) is None:
             return Target(text, Scope.checked(voice, locale))
+        if voice is not None or locale is not None:
+            raise InputError("a voice or a locale goes with a phrase's text, not with its id")
         await self._state.usage.save()
         row = await editor.catalog.find(named[1])
         take = row.topic if row else named[1]
@@ -224,7 +229,7 @@ class PhraseLibrary:
             return Target(pin.text, pin.scope, pin, row)
         if row is None or row.pinned:
             raise InputError("the tenant has no phrase with this id: list them again")
-        return Target(row.text, Scope(row.voice.voice, row.voice.locale), None, row)
+        return _clip_target(row)
 
     async def _checked(
         self, editor: Editor, table: PinTable, page: list[Row | Pin]
@@ -245,6 +250,10 @@ class PhraseLibrary:
                     lost = pin is not None and not present.get(recording_key(tenant, pin), True)
                     phrases.append(listed(row, pin, lost=lost))
         return phrases, gone
+
+
+def _clip_target(row: Row) -> Target:
+    return Target(row.text, Scope(row.voice.voice, row.voice.locale), None, row)
 
 
 def _pins_for(table: PinTable, target: Target) -> list[Pin]:

@@ -32,6 +32,10 @@ LOST_ADVICE = (
     "the store has lost a tenant's latest change of its pinned phrases, so calls use none of them. "
     "See what is left with `voicecache phrases list --pinned`, and pin or import the rest again"
 )
+NOT_SAVED = (
+    "this Redis keeps nothing on disk, so its restart will lose every pin and recording: "
+    "turn on `save` or `appendonly`, or keep an export"
+)
 _MAX_TENANTS = 4096
 #: So many pins are indexed between two turns of the event loop.
 _SLICE = 200
@@ -62,6 +66,8 @@ class _Tenant:
 
 
 class PinStore:
+    _warned = False
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self._journal, self._records = core.vault.journal, core.vault.records
@@ -138,6 +144,12 @@ class PinStore:
             tenant, [it for name, it in before.items() if it != after.get(name)]
         )
         return before, after
+
+    async def make_durable(self) -> None:
+        """Say so if the store cannot: once it has lost everything, nothing shows what was there."""
+        if not await self._journal.make_durable() and not self._warned:
+            self._warned = True
+            logger.warning(NOT_SAVED)
 
     async def delete_audio(self, tenant: str, pins: list[Pin]) -> None:
         if pins:

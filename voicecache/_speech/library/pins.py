@@ -132,11 +132,16 @@ class PinTable:
         return {(text, scope): pin for scope, pins in scopes for text, pin in pins.items()}
 
     def of(self, voice: str, locale: str) -> PinSet:
-        """Of two pins for one text, that which names the voice wins, and then the locale."""
+        """Of two pins for one text, that which names the voice wins, and then the locale.
+
+        A voice is no narrower than a locale, so its plain pin hides no fix for one.
+        """
         if (found := self._sets.get((voice, locale))) is None:
-            pins: dict[str, Pin] = {}
-            for scope in (Scope(), Scope(None, locale), Scope(voice), Scope(voice, locale)):
-                pins |= self._by_scope.get(scope, {})
+            scopes = Scope(), Scope(None, locale), Scope(voice), Scope(voice, locale)
+            anywhere, in_locale, in_voice, in_both = (self._by_scope.get(it, {}) for it in scopes)
+            fixes = {text: pin for text, pin in in_locale.items() if pin.replaced}
+            fixes |= {text: pin for text, pin in in_voice.items() if pin.replaced}
+            pins = anywhere | in_locale | in_voice | fixes | in_both
             if len(self._sets) >= _MAX_SCOPES:
                 self._sets.clear()
             found = self._sets[voice, locale] = PinSet(pins)

@@ -97,7 +97,7 @@ async def restore(
     table = await editor.state.pins.read(tenant)
     rows = [row for record in clips if (row := await _restore_clip(editor, table, record))]
     await editor.add_rows(rows)
-    await editor.core.vault.journal.make_durable()
+    await editor.state.pins.make_durable()
     return Restored(pinned, len(rows))
 
 

@@ -16,13 +16,15 @@ TIMEOUT = 30.0
 POLL_SECONDS = 0.05
 
 
-async def make_durable(line: Line) -> None:
+async def make_durable(line: Line) -> bool:
+    """False if the server says that it has no snapshots, no append-only file and no replica."""
     try:
         async with asyncio.timeout(TIMEOUT):
             with contextlib.suppress(ResponseError):
                 await _replicate(line)
             with contextlib.suppress(ResponseError):
-                await _snapshot(line)
+                return await _snapshot(line) or b"connected_slaves:0" not in await _info(line)
+            return True
     except TimeoutError:
         raise StoreError(
             "the order is in force, but Redis has not yet saved or replicated it: give it again"
@@ -35,16 +37,17 @@ async def _replicate(line: Line) -> None:
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def _snapshot(line: Line) -> None:
-    """Only a server that restarts from snapshots is asked for one."""
+async def _snapshot(line: Line) -> bool:
+    """Only a server that restarts from snapshots is asked for one. False if it saves nothing."""
     setting = await line.call(("CONFIG", "GET", "save"))
     schedule = list(setting.values() if isinstance(setting, dict) else setting[1:])
-    if not any(schedule) or b"aof_enabled:1" in await _info(line):
-        return
+    if (logged := b"aof_enabled:1" in await _info(line)) or not any(schedule):
+        return logged
     await _saved(line)  # a snapshot that is under way may have begun before the order
     with contextlib.suppress(ResponseError):  # another client has just begun one
         await line.call(("BGSAVE",))
     await _saved(line)
+    return True
 
 
 async def _saved(line: Line) -> None:

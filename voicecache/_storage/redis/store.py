@@ -191,11 +191,11 @@ class RedisStore:
                     break
         return found[:count]
 
-    async def make_durable(self) -> None:
+    async def make_durable(self) -> bool:
         with store_errors():
             [primaries] = await _all([self._servers.primaries()])
-            for line in primaries:
-                await make_durable(line)
+            lasting = [await make_durable(line) for line in primaries]
+        return all(lasting)
 
     async def aclose(self) -> None:
         await self._servers.aclose()
