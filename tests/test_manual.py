@@ -14,7 +14,7 @@ from voicecache.ports import Done, ToolCall
 from voicecache.testing import FakeResponder, FakeSink, FakeSynthesizer, heard_words
 
 PAGES = ["README.md", *sorted(f"docs/{it.name}" for it in ROOT.glob("docs/*.md"))]
-CALL, BARGE_IN, TOOLS = blocks("docs/conversations.md")
+CALL, BARGE_IN, PIN, TIMELINE, TOOLS = blocks("docs/conversations.md")
 (AUTHORITY,) = blocks("docs/calls.md")
 SPEECH, RESPONSES, RESULTS = blocks("docs/caches.md")
 PIPER, OPENAI, OWN = blocks("docs/providers.md")
@@ -42,6 +42,19 @@ async def test_the_barge_in():
         async with agent.conversation(context(), sink) as conversation:
             names = await run_block(BARGE_IN, conversation=conversation)
     assert (sink.heard, names["result"].outcome) == ("", "interrupted")
+
+
+async def test_the_pinned_greeting_and_the_timeline(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tts, sink = FakeSynthesizer(delay=0), FakeSink()
+    async with VoiceCache("memory://") as cache:
+        await run_block(PIN, cache=cache, context=context(), tts=tts, sink=sink)
+        agent = Agent(cache, synthesizer=tts, authority=AllowAll())
+        async with agent.conversation(context(subject="bob"), sink) as conversation:
+            await run_block(TIMELINE, conversation=conversation)
+            result = await conversation.say("Thanks for calling.")
+    assert [it.source for it in result.parts] == ["hit"]
+    assert len(list(tmp_path.glob("calls/*.html"))) == 1
 
 
 @virtual

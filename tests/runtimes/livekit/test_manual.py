@@ -15,11 +15,11 @@ from tests.docs_examples import ROOT, blocks, commands, run_block
 from tests.runtimes.livekit.rig import LOCAL, SERVICES, Ear
 from tests.support import context, speak
 from tests.vendors import Call, words
-from voicecache import AllowAll, InputError, ProviderError
+from voicecache import AllowAll, InputError, ProviderError, VoiceCache
 from voicecache.runtimes.livekit import CachedCall, PluginSynthesizer
 from voicecache.testing import FakeSink, check_synthesizer
 
-BOT, SPEECH, RESPONSES, TOOLS, SYNTHESIZER = blocks("docs/livekit.md")
+BOT, SPEECH, PIN, TIMELINE, RESPONSES, TOOLS, SYNTHESIZER = blocks("docs/livekit.md")
 AGENT = str(ROOT / "adapters" / "livekit_agent.py")
 
 
@@ -54,24 +54,38 @@ async def test_the_agent_works_without_the_cache(rig):
     assert rig.vendors.heard(ear.played, 24000) == words("Hello there.")
 
 
+async def greeted(code, rig):
+    """Run the page's five lines, with any that follow. Gives the greeting that a caller hears."""
+    names = await run_block(
+        code,
+        tenant="acme",
+        account="ann",
+        AgentSession=AgentSession,
+        cartesia=SimpleNamespace(TTS=rig.plugin),
+        openai=SimpleNamespace(LLM=rig.model),
+        your_options=LOCAL,
+    )
+    async with names["call"], names["session"] as session:
+        ear = await started(session, Agent(instructions=""))
+        await session.say("Thanks for calling.")
+    return rig.vendors.heard(ear.played, 24000)
+
+
 async def test_five_lines_add_the_speech_cache(rig, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert len([line for line in SPEECH.splitlines() if line and "AgentSession" not in line]) == 5
     for _ in range(2):
-        names = await run_block(
-            SPEECH,
-            tenant="acme",
-            account="ann",
-            AgentSession=AgentSession,
-            cartesia=SimpleNamespace(TTS=rig.plugin),
-            openai=SimpleNamespace(LLM=rig.model),
-            your_options=LOCAL,
-        )
-        async with names["call"], names["session"] as session:
-            ear = await started(session, Agent(instructions=""))
-            await session.say("Thanks for calling.")
-        assert rig.vendors.heard(ear.played, 24000) == words("Thanks for calling.")
+        assert await greeted(SPEECH + TIMELINE, rig) == words("Thanks for calling.")
     assert rig.vendors.spoken == ["Thanks for calling."]
+    assert len(list(tmp_path.glob("calls/*.html"))) == 2
+
+
+async def test_the_first_caller_gets_the_pinned_greeting(rig, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    anyone, cartesia = context(voice="main", policy_revision="1"), SimpleNamespace(TTS=rig.plugin)
+    await run_block(PIN, VoiceCache=VoiceCache, tenant="acme", context=anyone, cartesia=cartesia)
+    rig.vendors.speech.clear()
+    assert (await greeted(SPEECH, rig), rig.vendors.spoken) == (words("Thanks for calling."), [])
 
 
 async def test_the_responses_and_the_tools(rig):

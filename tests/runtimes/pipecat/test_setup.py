@@ -28,14 +28,14 @@ from pipecat.turns.user_turn_strategies import ExternalUserTurnStrategies
 from pipecat.workers.runner import WorkerRunner
 
 from tests.docs_examples import ROOT, blocks, commands, run_block
-from tests.runtimes.pipecat.rig import Ear, Line, until
+from tests.runtimes.pipecat.rig import Ear, Line, tts_service, until
 from tests.support import context
 from tests.vendors import Call, words
-from voicecache import AllowAll, InputError, MissingExtraError, VoiceCacheError
+from voicecache import AllowAll, InputError, MissingExtraError, VoiceCache, VoiceCacheError
 from voicecache.providers import Piper
 from voicecache.runtimes.pipecat import CachedCall
 
-BOT, CACHE, RESPONSES, TOOLS, GATE = blocks("docs/pipecat.md")
+BOT, CACHE, PIN, TIMELINE, RESPONSES, TOOLS, GATE = blocks("docs/pipecat.md")
 
 
 async def greeted(code, vendors):
@@ -84,12 +84,25 @@ async def test_five_lines_cache_the_bot_across_calls(vendors, tmp_path, monkeypa
     replies = iter(["Hello there."])
     vendors.reply = lambda body: next(replies, "The model was asked again.")
     for _ in range(2):
-        names, heard = await greeted(BOT + CACHE + GATE, vendors)
+        names, heard = await greeted(BOT + CACHE + TIMELINE + GATE, vendors)
         assert heard == words("Hello there.")
         with pytest.raises(VoiceCacheError, match="has ended"):
             names["call"].switch(names["call"].context)
         await names["call"].aclose()
     assert vendors.spoken == ["Hello there."]
+    assert len(list(tmp_path.glob("calls/*.html"))) == 2
+
+
+async def test_the_first_caller_gets_the_pinned_greeting(vendors, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    vendors.reply = lambda body: "Thanks for calling."
+    anyone = context(voice="main", policy_revision="1")
+    spare = tts_service("cartesia-ws", vendors, None)
+    await run_block(PIN, VoiceCache=VoiceCache, context=anyone, spare_tts=spare)
+    vendors.speech.clear()
+    names, heard = await greeted(BOT + CACHE, vendors)
+    await names["call"].aclose()
+    assert (heard, vendors.spoken) == (words("Thanks for calling."), [])
 
 
 async def test_the_shared_answers_and_the_tools(cache, vendors):
