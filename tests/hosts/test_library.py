@@ -13,9 +13,9 @@ from tests.runtimes.livekit import rig as livekit_rig
 from tests.runtimes.pipecat import rig as pipecat_rig
 from tests.runtimes.pipecat.rig import tts_service
 from tests.stores.support import real_cache
-from tests.support import FORMAT, context
+from tests.support import FORMAT, context, until
 from tests.vendors import words
-from voicecache import AudioFormat
+from voicecache import AllowAll, AudioFormat
 from voicecache.providers import OpenAISpeech
 from voicecache.runtimes import livekit, pipecat
 
@@ -75,6 +75,17 @@ async def test_a_pinned_greeting_is_rendered_replaced_and_kept(host, rig, tmp_pa
         assert pitch_heard(host.name, await greeted("cat")) == 440
         [row] = (await operator.phrases.search("acme", pinned=True)).phrases
         assert (row.text, row.recorded, row.uses) == (GREETING, True, 2)
+
+
+@pytest.mark.parametrize("name", ["pipecat", "livekit"])
+async def test_a_call_that_opens_its_own_cache_reads_the_pins_at_once(name, tmp_path):
+    async with real_cache(url := f"sqlite:///{tmp_path}/cache.db") as operator:
+        await operator.phrases.pin("acme", GREETING)
+    runtime, cache = {"pipecat": pipecat, "livekit": livekit}[name], real_cache(url)
+    async with runtime.CachedCall(cache, context(), authority=AllowAll()):
+        await until(
+            lambda: cache._state and not cache.speech._library.pins.may_hold(context(), "Hi")
+        )
 
 
 async def test_what_any_pipecat_service_renders_at_start_up_is_a_hit():

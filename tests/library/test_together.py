@@ -5,10 +5,11 @@ import asyncio
 import pytest
 
 from tests.library.support import DAY, audio, listed, pitch, say, tone, voice
+from tests.stores.support import RemoteStore
 from tests.support import FORMAT, context, open_cache, virtual
-from voicecache import AllowAll, InputError
+from voicecache import Agent, AllowAll, InputError
 from voicecache.ports import Selector
-from voicecache.testing import FakeSynthesizer, heard_words
+from voicecache.testing import FakeSink, FakeSynthesizer, heard_words
 
 NAME = "Doctor Nguyen will see you now."
 
@@ -83,3 +84,18 @@ async def test_a_clip_in_use_keeps_a_callers_reply_no_longer_than_its_first_life
             assert await say(cache, tts, text, subject="bob") == [("hit", text)]
         assert "Ann Lee" not in await held()
         assert await cache.purge("acme", text="$5") == 1
+
+
+@virtual
+async def test_a_new_worker_reads_the_pins_as_a_call_opens_and_not_in_its_first_reply():
+    store = RemoteStore()
+    async with open_cache(store) as operator:
+        await operator.phrases.pin("acme", NAME)
+    store.log.clear()
+    async with open_cache(store) as worker:
+        agent = Agent(worker, synthesizer=voice(), authority=AllowAll())
+        async with agent.conversation(context(), FakeSink()) as call:
+            await asyncio.sleep(0.1)
+            assert store.count("get", "pins") == 1
+            await call.say("Hello.")
+            assert store.count("get", "pins") == 1

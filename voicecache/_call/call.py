@@ -89,6 +89,7 @@ class Call:
     def open(self) -> None:
         self.closed = False
         self._watch(self._context)
+        self.cache.expect(self._context)
 
     def close(self) -> None:
         """Hang up. Writes that have started go on."""

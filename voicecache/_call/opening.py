@@ -34,6 +34,8 @@ class _Opener:
         self.opened = False
         #: Invalidations that the store has yet to hear of.
         self.owed: list[tuple[Context, Collection[str]]] = []
+        #: A call of each tenant that began before the cache was open.
+        self.expected: dict[str, Context] = {}
         embedded = isinstance(cache._store, str) and cache._store.startswith(("memory", "sqlite"))
         self._deadline = self.loop.time() + (LOCAL_PATIENCE if embedded else REMOTE_PATIENCE)
         nothing = {"store_bytes": 1, "memory_bytes": 0}
@@ -86,6 +88,8 @@ class _Opener:
             else:
                 self.opened = True
                 self._tried.set()
+                while self.expected:
+                    self.cache.speech._library.pins.expect(self.expected.popitem()[1])
                 await self.send_owed()
                 return
 
@@ -112,6 +116,13 @@ class CacheHandle:
 
     async def get(self) -> VoiceCache:
         return self.wanted if self._opener is None else await self._opener.usable()
+
+    def expect(self, context: Context) -> None:
+        """Have the cache get ready for a call, as soon as it is open."""
+        if self.wanted._state is not None:
+            self.wanted.speech._library.pins.expect(context)
+        elif self._opener is not None:
+            self._opener.expected[context.tenant] = context
 
     def invalidate_later(self, context: Context, tools: Collection[str]) -> None:
         """A write ran on the stand-in. Tell the real store once it is open."""

@@ -82,6 +82,11 @@ class PinStore:
         table = held.table
         return bool(table.by_take) and table.of(context.voice, context.locale).may_hold(text)
 
+    def expect(self, context: Context) -> None:
+        """A call has opened. Read its pins now, since a large table would delay its first reply."""
+        if self._journal.has_pins:
+            self._core.background.start(self.for_call(context), daemon=True)
+
     async def for_call(self, context: Context) -> PinSet | None:
         """The caller's pins, if there are any. It waits no longer than for a lookup."""
         core, held, asked = self._core, self._tenant(context.tenant), self._now()
