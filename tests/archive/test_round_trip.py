@@ -214,6 +214,14 @@ async def test_a_withdrawal_without_a_fingerprint_is_recognized_or_reported(targ
         assert (await ask(cache, "when do you close"))[0].source is Source.COMPUTED
 
 
+async def test_a_voices_respelling_in_an_archive_hides_no_recording_for_a_locale(target, tmp_path):
+    await target.phrases.replace("other", RECORDED, say="Hold on.", voice="ada")
+    await target.export_archive("other", tmp_path / "a.zip")
+    await target.phrases.replace("acme", RECORDED, recording=recording(), locale="en-US")
+    report = await target.import_archive(tmp_path / "a.zip", tenant="acme")
+    assert (report.pins, len(report.notes)) == (0, 1) and await hits(target, RECORDED)
+
+
 async def test_a_second_import_adds_nothing(archive, target):
     await target.import_archive(archive)
     before = await target.stats()

@@ -59,6 +59,22 @@ async def test_play_hands_a_wav_file_to_the_systems_player(url, tmp_path, monkey
     assert soundfile.info("played.wav").duration == 1
 
 
+async def test_a_purge_of_the_tenant_says_that_pins_and_recordings_go_too(url, tmp_path):
+    (tmp_path / "name.wav").write_bytes(tone())
+    await run("phrases", "replace", *ACME, NAME, "--recording", "name.wav")
+    await run("phrases", "pin", *ACME, "Please hold.")
+    for options in ("--dry-run",), ():
+        done = await run("purge", *ACME, *options, input="n\n")
+        assert "export them first: 2 (1 recorded)" in done.stdout
+
+
+async def test_a_replacement_names_the_listed_phrase_that_it_narrowly_misses(url):
+    await run("phrases", "pin", *ACME, NAME)
+    done = await run("phrases", "replace", *ACME, NAME[:-1], "--respell", "Nguyen=Win")
+    assert f'"{NAME}" is spelt differently, and was not replaced' in done.stderr
+    assert not (await run("phrases", "replace", *ACME, "Doctor Nguyen.")).stderr
+
+
 async def test_a_phrases_text_cannot_move_the_terminals_cursor(url):
     await run("phrases", "pin", *ACME, "Clear \x1b[2J this.")
     assert "Clear \\x1b[2J this." in (await run("phrases", "list", *ACME)).stdout

@@ -115,7 +115,7 @@ async def test_audio_streams_and_a_failure_is_never_taken_for_its_end(proxy, ven
         assert await response.content.readany()
     await until(lambda: not proxy.busy)
     hold.release()
-    vendors.fail("desk", "drop")
+    vendors.fail("front", "drop")  # a word that the released request is past
     with pytest.raises(aiohttp.ClientPayloadError):
         await hear(proxy, voice_request(1))
     vendors.fail("Thanks")

@@ -44,14 +44,15 @@ class PinMerge:
         self._archive.add(theirs)
         self._merged.add(here)
         known, ours = self._archive.named(), self._merged.named()
-        fixes = {it.name for it in here if it.replaced and not _alike(it, known.get(it.name))}
+        fixes: dict[str, list[Scope]] = {}
+        for it in here:
+            if it.replaced and not _alike(it, known.get(it.name)):
+                fixes.setdefault(it.name[0], []).append(it.scope)
         for line, pin in zip(lines, theirs, strict=True):
             text, scope = pin.name
             if _alike(pin, ours.get(pin.name)) and not lost:
                 continue
-            # A narrower pin would hide a wider one.
-            reached = Scope(), Scope(scope.voice), Scope(None, scope.locale), scope
-            if replace or not any((text, it) in fixes for it in reached):
+            if replace or not any(map(scope.hides, fixes.get(text, ()))):
                 self.to_write.append(line)
                 self._merged.add([pin])
             else:

@@ -2,9 +2,9 @@
 
 import asyncio
 import json
+import re
 import sys
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -16,8 +16,10 @@ from voicecache._cli.administration import administered
 from voicecache._config import ConfigOption, load
 from voicecache._io.printing import printable
 from voicecache._model.errors import InputError
-from voicecache._speech.library.limits import MAX_RECORDING_BYTES
+from voicecache._speech.library.limits import MAX_PHRASE, MAX_RECORDING_BYTES
 from voicecache._speech.library.pin_store import LOST_ADVICE
+from voicecache._speech.library.pins import comparable
+from voicecache._speech.library.search import searchable
 from voicecache.caches import ListedPhrase, PhraseLibrary
 
 T = TypeVar("T")
@@ -76,8 +78,7 @@ def list_phrases(
     if page.pins_lost:
         print(f"voicecache: {LOST_ADVICE}", file=sys.stderr)
     if as_json:
-        phrases = [asdict(it) | {"saved_characters": it.saved_characters} for it in page.phrases]
-        print(json.dumps({"total": page.total, "pins_lost": page.pins_lost, "phrases": phrases}))
+        print(json.dumps(page._as_json()))
     elif not page.total:
         print("No phrases. If you expected some, check the store and the tenant's spelling.")
     else:
@@ -165,13 +166,18 @@ def replace(
     if recording is not None:
         with recording.open("rb") as file:
             audio = file.read(MAX_RECORDING_BYTES + 1)
-    _run(
-        config,
-        lambda it: it.replace(
-            tenant, phrase, say=said, recording=audio, voice=voice, locale=locale
-        ),
-        create=True,
-    )
+
+    async def work(library: PhraseLibrary) -> None:
+        await library.replace(tenant, phrase, say=said, recording=audio, voice=voice, locale=locale)
+        # A missing full stop is enough for a recording never to play.
+        query = " ".join(_words(phrase))[:MAX_PHRASE]
+        page = await library.search(tenant, query, voice=voice, locale=locale)
+        for text in sorted({it.text for it in page.phrases if _words(it.text) == _words(phrase)}):
+            if comparable(text) != comparable(phrase):
+                note = f'voicecache: "{text}" is spelt differently, and was not replaced'
+                print(printable(note), file=sys.stderr)
+
+    _run(config, work, create=True)
     then = "Calls now play the recording" if audio else f"It is rendered {_RENDERED}"
     print(f"Replaced and pinned. {then}.")
 
@@ -202,6 +208,10 @@ def _run(
             return await work(cache.phrases)
 
     return asyncio.run(run())
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", searchable(text))
 
 
 def _table(phrases: tuple[ListedPhrase, ...]) -> str:

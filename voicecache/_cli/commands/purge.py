@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from voicecache._cache.erasure import Erased
+from voicecache._cache.voice_cache import VoiceCache
 from voicecache._cli.administration import administered, entries
 from voicecache._config import ConfigOption, load
+from voicecache._model.context import checked_name
 
 _KINDS = {
     "speech": "clips",
@@ -42,6 +44,8 @@ def purge(
 
     async def run(dry_run: bool) -> Erased:
         async with administered(loaded) as cache:
+            if dry_run and (subject, tool, text) == (None, None, None):
+                await _mention_pins(cache, tenant)
             return await cache._erase(tenant, subject, tool, text, dry_run)
 
     if dry_run or not yes:
@@ -53,6 +57,16 @@ def purge(
     erased = asyncio.run(run(dry_run=False))
     bound = f"Running processes drop their copies within {loaded.cache.purge_bound:g} s."
     print(f"Deleted {_described(erased)}. {bound if erased.total else _NOTHING}")
+
+
+async def _mention_pins(cache: VoiceCache, tenant: str) -> None:
+    """Unlike the rest, calls do not make these again."""
+    table = await cache.speech._library.pins.read(checked_name("tenant", tenant))
+    if pins := table.by_take.values():
+        recorded = sum(pin.recorded for pin in pins)
+        print(
+            f"Its pins go too, unless you export them first: {len(pins):,} ({recorded:,} recorded)."
+        )
 
 
 def _described(erased: Erased) -> str:

@@ -6,7 +6,6 @@ The key travels in a header, never a cookie, so another site cannot act with it.
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -115,9 +114,7 @@ class AdminPage:
 
     async def _search(self, request: web.Request, tenant: str, body: bytes) -> object:
         search = _Search.model_validate(dict(request.query))
-        page = await self._cache.phrases.search(**dict(search))
-        rows = [asdict(it) | {"saved_characters": it.saved_characters} for it in page.phrases]
-        return {"phrases": rows, "total": page.total, "pins_lost": page.pins_lost}
+        return (await self._cache.phrases.search(**dict(search)))._as_json()
 
     async def _audio(self, request: web.Request, tenant: str, body: bytes) -> object:
         return await self._cache.phrases.wav(tenant, request.match_info["id"])

@@ -55,8 +55,7 @@ class Editor:
         def add(pins: Pins) -> None:
             for (text, scope), pin in new.items():
                 # A narrower pin would hide the respelling or the recording of a wider one.
-                wider = Scope(), Scope(scope.voice), Scope(None, scope.locale), scope
-                if not any((text, it) in pins for it in wider):
+                if not any((text, it) in pins for it in scope.widened()):
                     pins[text, scope] = pin
 
         before, after = await self.state.pins.change(self.tenant, add)

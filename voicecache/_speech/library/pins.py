@@ -33,6 +33,15 @@ class Scope(NamedTuple):
     def covers(self, voice: str | None, locale: str | None) -> bool:
         return self.voice in (None, voice) and self.locale in (None, locale)
 
+    def widened(self) -> tuple["Scope", ...]:
+        """Every scope that covers this one, in the order in which their pins give way."""
+        return Scope(), Scope(None, self.locale), Scope(self.voice), self
+
+    def hides(self, other: "Scope") -> bool:
+        """Whether a fix for this scope would play where one for the other does."""
+        crosses = self.locale is None and self.voice is not None and other.voice is None
+        return crosses or other.covers(*self)
+
 
 class Pin(NamedTuple):
     text: str
@@ -137,7 +146,7 @@ class PinTable:
         A voice is no narrower than a locale, so its plain pin hides no fix for one.
         """
         if (found := self._sets.get((voice, locale))) is None:
-            scopes = Scope(), Scope(None, locale), Scope(voice), Scope(voice, locale)
+            scopes = Scope(voice, locale).widened()
             anywhere, in_locale, in_voice, in_both = (self._by_scope.get(it, {}) for it in scopes)
             fixes = {text: pin for text, pin in in_locale.items() if pin.replaced}
             fixes |= {text: pin for text, pin in in_voice.items() if pin.replaced}

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 from voicecache._speech.library import catalog
@@ -58,6 +58,10 @@ class PhrasePage:
     total: int
     #: The store has lost a change of the pins. Calls use none of them until the next change.
     pins_lost: bool = False
+
+    def _as_json(self) -> dict[str, Any]:
+        phrases = [asdict(it) | {"saved_characters": it.saved_characters} for it in self.phrases]
+        return {"total": self.total, "pins_lost": self.pins_lost, "phrases": phrases}
 
 
 class Query(NamedTuple):
