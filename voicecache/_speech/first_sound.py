@@ -72,9 +72,9 @@ class FirstSound:
         if (opening := as_opening(first, lookup.format)) is None:
             found = await lookup.find_openings(first.text, report=False)
             opening = found[-1].entry if found else None
-        return (
-            opening is not None and covered(opening.value, lookup.format) >= self._latency.voice()
-        )
+        if opening is None:
+            return False
+        return covered(opening.value, lookup.format, self._latency) >= self._latency.voice()
 
 
 async def prepared_lines(script: Script, lookup: SpeechLookup) -> list[ScriptLine]:

@@ -9,8 +9,10 @@ from voicecache._speech.audio import joins
 from voicecache._speech.audio.clip import Clip, Mark
 from voicecache._speech.audio.samples import size
 from voicecache._speech.audio.seam import hand_over, runs_late
+from voicecache._speech.latencies import Latency
 from voicecache._speech.pieces import frame_bytes
 from voicecache._speech.recording import Pace, Recording
+from voicecache._speech.text.opening import LENGTHS
 from voicecache.ports import AudioFormat
 
 # In seconds.
@@ -24,9 +26,14 @@ _RESERVE = 0.04
 _MAX_LEAD = 0.1
 
 
-def covered(opening: Clip, format: AudioFormat) -> float:
-    """The seconds of waiting for live audio that an opening hides."""
-    return len(opening.audio) / format.bytes_per_second - _RESERVE
+def covered(opening: Clip, format: AudioFormat, latency: Latency) -> float:
+    """The seconds of waiting for live audio that an opening hides.
+
+    That wait is timed to the third word, and live audio takes over sooner from a shorter opening.
+    """
+    rendering = max(0.0, latency.voice() - latency.voice(at_pause=True))
+    spared = max(0, LENGTHS[0] - len(opening.marks)) / (LENGTHS[0] + 1)
+    return len(opening.audio) / format.bytes_per_second - _RESERVE + rendering * spared
 
 
 class HeadStart(Recording):

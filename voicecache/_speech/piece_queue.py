@@ -190,7 +190,8 @@ class PieceQueue:
             head = self._unfinished = self._head_start(opening)
             head.attach(reader)
             piece = self._add(text, head, Source.HEAD_START)
-            piece.expires, hidden = opening.expires, covered(opening.value, lookup.format)
+            piece.expires = opening.expires
+            hidden = covered(opening.value, lookup.format, self.latency)
         if self.starting and (self._stored or opening) and self._unfinished is not None:
             due = partial(_due, text, asked, writing_since, opening is None)
             self._live = self._unfinished, reader.source, due, hidden

@@ -208,8 +208,8 @@ class Planner:
         opens = pieces.awaits_opening and not (lines and lines[0].apart)
         begun = lines[0].clause.text if lines else script.segmenter.pending
         if opens and (entry := await self._search.look(begun, script.began, self._now())):
-            seconds = covered(entry.value, self._lookup.format)
             latency = await pieces.latency.loaded()
+            seconds = covered(entry.value, self._lookup.format, latency)
             until = earliest_start(seconds, latency, script, writing=True, at_pause=False)
             if until <= self._now():
                 pieces.add_opening(normalise(begun), entry)
