@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from voicecache._fills.fills import Reader
+from voicecache._model.outcomes import Source
 from voicecache._speech.audio.clip import Clip, Mark
 from voicecache.ports import AudioFormat
 
@@ -114,7 +115,8 @@ class Recording:
             item = await reader.next()
         except Exception:
             given = reader.fill.items
-            if not reader.start_over():
+            # Its own voice failed in mid-sentence, which ends a reply as it does with no cache.
+            if reader.source is Source.PREPARED or not reader.start_over():
                 raise
             self._resume_after(as_clip(given))
             return

@@ -5,7 +5,7 @@ These rules are stated here anew, and share no code with the keys.
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from voicecache._model.outcomes import Sharing, Source
+from voicecache._model.outcomes import Outcome, Sharing, Source
 from voicecache.testing._simulation.log import Heard, Moment, RequestLog, RunLog, TurnLog
 from voicecache.testing._simulation.replies import ModelStep, gist, history_word, letters
 from voicecache.testing._simulation.violation import Violation
@@ -170,10 +170,20 @@ class Reuse:
         if needed.time > made.ended.time + ttl + _ROUNDING:
             # A shared or a prepared copy's life begins once a turn has had it.
             had = [it for it in self._log.turns if it.began < made.ended or it is origin]
+            if made.kind == "speech" and owner is None:  # each use renews a shared clip
+                had += [it for it in self._log.turns if self._may_have_used(it, made, turn)]
             ends = [it.ended.time for it in had if it is not turn]
             if needed.time > max(ends, default=0) + ttl:
                 return Violation(12, f"{what} after it had expired")
         return None
+
+    def _may_have_used(self, other: TurnLog, made: RequestLog, before: TurnLog) -> bool:
+        """A turn that was cut short may have found the clip, and not played it."""
+        if other.began > before.began or other.context.tenant != before.context.tenant:
+            return False
+        if (result := other.result) is not None and result.outcome is not Outcome.COMPLETED:
+            return any(it.kind == "speech" and it.source is Source.HIT for it in result.parts)
+        return any(word.request is made for word in self._log.words_of(other))
 
     def _is_common(self, turn: TurnLog, clause: str, at: Heard) -> bool:
         subjects = {
