@@ -137,7 +137,7 @@ async def bot(arguments: Any) -> None:
     assert isinstance(output, BaseOutputTransport)
     store = os.environ.get("VOICECACHE_STORE", STORE)
     worker = agent(
-        # With no sign-in, each connection is a subject. What three are told is then shared.
+        # This bot says nothing personal, so each connection can count as a subject.
         begin_call(store, uuid.uuid4().hex),
         [transport.input(), CartesiaSTTService(api_key=key)],
         LLMUserAggregatorParams(vad_analyzer=SileroVADAnalyzer()),

@@ -1,7 +1,7 @@
 """What checking word times costs: the true cuts that are refused, and the reuse that this loses.
 
 Piper renders a sample of sentences with several clauses. Reuse is then modelled on the whole of
-each corpus, with runs of clauses refused at random at the measured rate. See docs/audio.md.
+each corpus, with runs of clauses refused at random at the measured rate. See docs/benchmarks.md.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""What Redis, its outages, a miss storm and a large store cost. See docs/operations.md.
+"""What Redis, its outages, a miss storm and a large store cost. See docs/benchmarks.md.
 
 The store is real. The model, the voice and the sinks are fakes with fixed delays.
 """

@@ -1,7 +1,7 @@
 """How joined speech compares with whole sentences: Whisper's word errors, and the step in pitch.
 
 Reads folders that `voicecache listen` wrote. Needs the environment of joins.txt, and not voicecache
-itself, so that none of the product's own signal processing judges it. See docs/speech.md.
+itself, so that none of the product's own signal processing judges it. See docs/benchmarks.md.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """A search of 100,000 phrases beside a call's hits, and a hit's time beside another checkout's.
 
-Needs redis-server on the PATH. See docs/phrases.md.
+Needs redis-server on the PATH. See docs/benchmarks.md.
 """
 
 import argparse
