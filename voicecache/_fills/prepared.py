@@ -32,13 +32,17 @@ class PreparedFills:
         if job.slot not in self._held:
             return None
         fill = self._held[job.slot][0].fill
-        if fill.error is None and fill.age < min(job.max_age, MAX_AGE):
+        if self.holds(job.slot) and fill.age < min(job.max_age, MAX_AGE):
             return fill
         self._release(job.slot, "wasted")
         return None
 
     def holds(self, slot: Hashable) -> bool:
-        return slot in self._held and self._held[slot][0].fill.error is None
+        """A fill that failed or was cut short is not worth a turn, which can ask again."""
+        if slot not in self._held:
+            return False
+        fill = self._held[slot][0].fill
+        return fill.error is None and not (fill.done and fill.done.truncated)
 
     def keys(self, kind: str) -> list[Any]:
         """The keys of the slots that hold such a fill."""

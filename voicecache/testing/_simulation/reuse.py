@@ -182,7 +182,7 @@ class Reuse:
         if other.began > before.began or other.context.tenant != before.context.tenant:
             return False
         if (result := other.result) is not None and result.outcome is not Outcome.COMPLETED:
-            return any(it.kind == "speech" and it.source is Source.HIT for it in result.parts)
+            return True
         return any(word.request is made for word in self._log.words_of(other))
 
     def _is_common(self, turn: TurnLog, clause: str, at: Heard) -> bool:
