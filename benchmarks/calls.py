@@ -105,8 +105,8 @@ def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
-async def fill(cache: VoiceCache) -> None:
-    voice = Voice(SENTENCES, SENTENCE_SECONDS)
+async def fill(cache: VoiceCache, revision: str) -> None:
+    voice = Voice(SENTENCES, SENTENCE_SECONDS, revision=revision)
     text = " ".join(SENTENCES)
     async with cache.speech.speak(
         caller("setup"), voice, text, format=FORMAT, sharing=Sharing.TENANT
@@ -162,7 +162,7 @@ async def load(
     settings = Settings(memory_bytes=held, provider_concurrency=2 * calls, ahead=ahead or 0)
     model = Model(sentence)
     async with VoiceCache(url, settings=settings) as cache:
-        await fill(cache)
+        await fill(cache, voice.revision)
         agent = Agent(cache, synthesizer=voice, responder=model, authority=leased_authority())
         gc.collect()
         if freeze:  # or a full collection walks all that was imported, and stalls every call
