@@ -14,7 +14,7 @@ import string
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,7 @@ def as_csv(call: Record) -> str:
 
 
 #: How a file begins, how each call is written, what parts two calls, and how the file ends.
-SHAPES = {
+SHAPES: dict[str, tuple[str, Callable[[Record], str], str, str]] = {
     "jsonl": ("", json.dumps, "\n", "\n"),
     "array": ("[", json.dumps, ",", "]"),
     "indented": ("[\n", lambda call: json.dumps(call, indent=2), ",\n", "\n]"),

@@ -13,10 +13,11 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from redis_process import redis_process
 
-from voicecache import AudioFormat, Context, Settings, VoiceCache
+from voicecache import AudioFormat, Context, Settings, Sharing, VoiceCache
 from voicecache.testing import FakeSynthesizer
 
 FORMAT, SECRET = AudioFormat(24000), "a synthetic secret, for benchmarks only"
@@ -31,7 +32,7 @@ CALLER = Context(
     source_revision="1",
 )
 WORDS = "order parcel ticket café balance refund table doctor branch number today please".split()  # noqa: SIM905
-SEARCHES = {
+SEARCHES: dict[str, dict[str, Any]] = {
     "most used": {},
     "one word": {"query": "refund"},
     "one phrase": {"query": "item 77777"},
@@ -41,7 +42,9 @@ SEARCHES = {
 
 async def hit(cache: VoiceCache, voice: FakeSynthesizer) -> float:
     """When its first frame came."""
-    async with cache.speech.speak(CALLER, voice, HIT, format=FORMAT, sharing="tenant") as speech:
+    async with cache.speech.speak(
+        CALLER, voice, HIT, format=FORMAT, sharing=Sharing.TENANT
+    ) as speech:
         async for piece in speech:
             async for _ in piece:
                 if piece.source == "hit":
@@ -76,7 +79,7 @@ async def stock(url: str, count: int) -> None:
         await hit(cache, FakeSynthesizer(delay=0))
 
 
-async def waits_during(work: asyncio.Future, cache: VoiceCache) -> list[float]:
+async def waits_during(work: asyncio.Future[Any], cache: VoiceCache) -> list[float]:
     """For a hit that is due every 2 ms: from when it was due to its first frame."""
     voice, waits = FakeSynthesizer(delay=0), []
     while not work.done():
@@ -142,6 +145,7 @@ def compare(others: list[Path]) -> None:
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(30):
         for name, process in processes.items():
+            assert process.stdin and process.stdout
             process.stdin.write(b"\n")
             times[name].append(float(process.stdout.readline()))
     first = statistics.median(next(iter(times.values())))
